@@ -1,0 +1,163 @@
+"""The label-to-token LM: a Llama with LoRA that continues a prompt with semantic tokens.
+
+On minutes of speech, a prompt alone is ignored. So each position is also told which part of the
+label it is saying, and the model ends each part with a stop token.
+"""
+
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoConfig, AutoModel, AutoTokenizer
+
+from gmagen.errors import GmagenError
+from gmagen.files import read_json, write_json
+from gmagen.hardware import autocast
+from gmagen.hub import load_model, load_pretrained
+from gmagen.models.script import Script, parts_of
+from gmagen.records import Label
+from gmagen.tensors import read_tensors, write_tensors
+
+_LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj"]
+_IGNORED = -100
+POSITIONS = 32
+
+
+@dataclass(frozen=True)
+class L2TSpec:
+    base: str
+    layers: int
+    lora_rank: int
+    templates: list[str]
+    max_word_tokens: int
+    max_carrier_piece_tokens: int
+    max_carrier_pieces: int
+
+
+class AudioVocabulary(nn.Module):
+    """The weights that text pre-training has none of: audio tokens in and out, and part marks."""
+
+    codebook: Tensor
+
+    def __init__(self, codebook: Tensor, width: int) -> None:
+        super().__init__()
+        self.register_buffer("codebook", codebook)
+        self.project = nn.Linear(codebook.shape[1], width, bias=False)
+        self.own = nn.Parameter(torch.zeros(len(codebook), width))
+        self.mark = nn.Linear(3 * width, width)
+        self.position = nn.Embedding(POSITIONS, width)
+        nn.init.normal_(self.position.weight, std=0.3)
+        self.head = nn.Linear(width, width)
+        self.bias = nn.Parameter(torch.zeros(len(codebook)))
+
+    def table(self) -> Tensor:
+        """Built on the codec's vectors, so that a rare token shares what its neighbours learn."""
+        return self.project(self.codebook) + self.own
+
+    def embed(self, table: Tensor, previous: Tensor, marks: Tensor, positions: Tensor) -> Tensor:
+        positions = positions.clamp(max=POSITIONS - 1)
+        # Scaled to the size of the base model's own embeddings.
+        return 0.3 * (functional.embedding(previous, table) + marks + self.position(positions))
+
+    def logits(self, table: Tensor, hidden: Tensor) -> Tensor:
+        hidden = self.head(functional.layer_norm(hidden, hidden.shape[-1:]))
+        return (hidden @ table.T).float() * 2 / table.shape[1] ** 0.5 + self.bias
+
+
+class LabelToToken(nn.Module):
+    def __init__(self, spec: L2TSpec, codebook: Tensor) -> None:
+        """`codebook` comes from `with_stop_tokens`."""
+        super().__init__()
+        config = load_pretrained(AutoConfig, spec.base)
+        if config.model_type != "llama":
+            raise GmagenError(f"l2t.model must be a Llama, and {spec.base!r} is {config.model_type}.")
+        config.num_hidden_layers = min(spec.layers, config.num_hidden_layers)
+        base = load_model(AutoModel, spec.base, config=config, dtype=torch.float32)
+        self.spec = spec
+        self.text_tokenizer = load_pretrained(AutoTokenizer, spec.base)
+        lora = peft.LoraConfig(
+            r=spec.lora_rank, lora_alpha=2 * spec.lora_rank, target_modules=_LORA_TARGETS
+        )
+        self.llama: Any = peft.get_peft_model(base, lora)
+        self.audio = AudioVocabulary(codebook, config.hidden_size)
+        self.end_of_piece, self.end_of_part = len(codebook) - 2, len(codebook) - 1
+        self._text_vector = cache(self._mean_embedding)
+
+    @property
+    def device(self) -> torch.device:
+        return self.audio.codebook.device
+
+    def embed_text(self, text: str) -> Tensor:
+        ids = self.text_tokenizer(text, split_special_tokens=True).input_ids
+        return self.llama.get_input_embeddings()(torch.tensor(ids, device=self.device))
+
+    def _mean_embedding(self, text: str) -> Tensor:
+        mean = self.embed_text(f" {text}").mean(0).float()
+        return functional.layer_norm(mean, mean.shape)
+
+    def marks(self, label: Label) -> Tensor:
+        """[parts, width]: what each part says, its slot type, and the word that comes next."""
+        parts = parts_of(label)
+        following = [part.word or "," for part in parts[1:]] + ["."]
+        vectors = [
+            self._text_vector(text)
+            for part, after in zip(parts, following, strict=True)
+            for text in (part.word or f"<{label.intent}>", part.slot_type or ".", after)
+        ]
+        return self.audio.mark(torch.stack(vectors).view(len(parts), -1))
+
+    def loss(self, examples: list[tuple[str, Script]]) -> Tensor:
+        """Mean cross-entropy of each script's tokens, given its prompt."""
+        inputs, targets = [], []
+        with autocast(self.device):
+            table = self.audio.table()
+            for prompt, script in examples:
+                tokens, parts, positions = torch.tensor(self._steps(script), device=self.device).T
+                previous = functional.pad(tokens[:-1], (1, 0), value=self.end_of_part)
+                speech = self.audio.embed(table, previous, self.marks(script.label)[parts], positions)
+                text = self.embed_text(prompt)
+                inputs.append(torch.cat([text, speech]))
+                targets.append(functional.pad(tokens, (len(text), 0), value=_IGNORED))
+            # Padding on the right needs no mask, as attention is causal.
+            hidden = self.llama(inputs_embeds=pad_sequence(inputs, True), use_cache=False)[0]
+            target = pad_sequence(targets, True, _IGNORED)
+            logits = self.audio.logits(table, hidden[target != _IGNORED])
+        return functional.cross_entropy(logits, target[target != _IGNORED])
+
+    def _steps(self, script: Script) -> list[tuple[int, int, int]]:
+        """(token, part index, position in its piece) for each token, stops included."""
+        steps = []
+        for part, pieces in enumerate(script.pieces):
+            for index, piece in enumerate(pieces or [[]]):
+                stop = self.end_of_piece if index < len(pieces) - 1 else self.end_of_part
+                steps += [(token, part, at) for at, token in enumerate([*piece, stop])]
+        return steps
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / "model.json", asdict(self.spec))
+        write_tensors(folder / "audio.safetensors", self.audio.state_dict())
+        adapter = peft.get_peft_model_state_dict(self.llama, save_embedding_layers=False)
+        write_tensors(folder / "adapter_model.safetensors", adapter)
+        lora = self.llama.peft_config["default"].to_dict() | {"target_modules": _LORA_TARGETS}
+        write_json(folder / "adapter_config.json", lora)
+
+    @classmethod
+    def load(cls, folder: Path) -> "LabelToToken":
+        weights = read_tensors(folder / "audio.safetensors")
+        model = cls(L2TSpec(**read_json(folder / "model.json")), weights["codebook"])
+        model.audio.load_state_dict(weights)
+        adapter = read_tensors(folder / "adapter_model.safetensors")
+        peft.set_peft_model_state_dict(model.llama, adapter)
+        return model.eval()
+
+
+def with_stop_tokens(semantic_vectors: Tensor) -> Tensor:
+    """The codec's vectors at unit scale, and a random one for each of the two stop tokens."""
+    vectors = (semantic_vectors - semantic_vectors.mean(0)) / semantic_vectors.std()
+    return torch.cat([vectors, torch.randn(2, vectors.shape[1])])

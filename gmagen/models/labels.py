@@ -1,0 +1,71 @@
+"""Which labels to voice: new combinations of the values seen with each intent."""
+
+import itertools
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from typing import TypeVar
+
+from gmagen.records import Label, Slot
+
+T = TypeVar("T", bound=Hashable)
+
+_EDGE = ""  # stands for the start and the end of an utterance
+_ORDERS_TRIED = 120
+_UNSEEN_PAIR_WEIGHT = 0.002
+
+
+def _deck(counts: Counter[T], rng: random.Random) -> Iterator[T]:
+    """Deals every item before any comes again, then in proportion to the root of its count."""
+    yield from rng.sample(list(counts), len(counts))
+    cards = [item for item, count in counts.items() for _ in range(round(math.sqrt(count)))]
+    while True:
+        yield from rng.sample(cards, len(cards))
+
+
+class SlotOrder:
+    """Orders a label's slots as speakers might, from which type follows which."""
+
+    def __init__(self, spoken: list[Label]) -> None:
+        self._pairs = Counter(pair for label in spoken for pair in self._pairs_of(label.slots))
+
+    @staticmethod
+    def _pairs_of(slots: tuple[Slot, ...]) -> Iterator[tuple[str, str]]:
+        return itertools.pairwise([_EDGE, *(slot.type for slot in slots), _EDGE])
+
+    def arrange(self, label: Label, rng: random.Random) -> Label:
+        slots = label.slots
+        if math.factorial(len(slots)) <= _ORDERS_TRIED:
+            orders = list(itertools.permutations(slots))
+        else:
+            orders = [slots, *(tuple(rng.sample(slots, len(slots))) for _ in range(_ORDERS_TRIED))]
+        weights = [
+            math.prod(self._pairs[pair] + _UNSEEN_PAIR_WEIGHT for pair in self._pairs_of(order))
+            for order in orders
+        ]
+        return Label(label.intent, rng.choices(orders, weights)[0])
+
+
+def sample_labels(spoken: list[Label], seed: int) -> Iterator[Label]:
+    """An endless stream with slots in spoken order. Asking for more never changes its start."""
+    rng, order = random.Random(seed), SlotOrder(spoken)
+    shapes: dict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
+    values: dict[tuple[str, str], Counter[Slot]] = defaultdict(Counter)
+    for label in spoken:
+        shapes[label.intent][tuple(slot.type for slot in label.slots)] += 1
+        for slot in label.slots:
+            values[label.intent, slot.type][slot] += 1
+    shape_decks = {intent: _deck(counts, rng) for intent, counts in shapes.items()}
+    value_decks = {key: _deck(counts, rng) for key, counts in values.items()}
+
+    def deal(intent: str, kind: str, dealt: list[Slot]) -> Slot:
+        """A repeated type gets another value, where it has one."""
+        deck = value_decks[intent, kind]
+        return next((s for s in itertools.islice(deck, 8) if s not in dealt), None) or next(deck)
+
+    for intent in _deck(Counter(label.intent for label in spoken), rng):
+        slots: list[Slot] = []
+        for kind in next(shape_decks[intent]):
+            slots.append(deal(intent, kind, slots))
+        yield order.arrange(Label(intent, tuple(slots)), rng)

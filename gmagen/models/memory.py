@@ -1,0 +1,166 @@
+"""What the token-to-audio LM can copy: runs of real acoustic frames, and what is known of each."""
+
+import random
+from collections import Counter
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gmagen.audio import RATE_HZ
+from gmagen.files import read_json, write_json
+from gmagen.models.script import meaning
+from gmagen.records import Clip, Span
+from gmagen.speech import voice
+from gmagen.tensors import read_tensors, write_tensors
+
+# More takes of one word than this add search time and no variety.
+MAX_TAKES = {"word": 128, "carrier": 1024}
+NOTHING = -1  # the meaning before a clip's first run and after its last
+_SKETCH_PARTS, _SKETCH_DIMENSIONS = 3, 32
+_EDGE_FRAMES = 3
+_MIN_TAKES_TO_JUDGE = 4
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A clip, with what the codec and the encoder make of it."""
+
+    clip: Clip
+    decoded: np.ndarray  # its acoustic tokens, through the codec's decoder
+    latents: Tensor  # [acoustic frames, dimensions]
+    phones: Tensor  # [encoder frames, dimensions]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A run is the frames of one span. Runs are in clip order, and in spoken order within it."""
+
+    meanings: list[str]
+    clip_ids: list[str]
+    # One row a clip:
+    voice: Tensor  # see speech.voice.measure
+    timbre: Tensor  # the mean latent of its acoustic tokens
+    sample_offset: Tensor  # into `decoded`, with one more row for the end
+    frame_offset: Tensor  # into `acoustic`, likewise
+    # One row a run:
+    clip: Tensor
+    meaning: Tensor
+    neighbours: Tensor  # [2]: the meanings before and after
+    times_s: Tensor  # [2]: start and end
+    place: Tensor  # how far through its clip it lies, from 0 to 1
+    clarity: Tensor  # rank among the takes of its word, from 0 to 1
+    log_pitch: Tensor
+    sketch: Tensor  # how it is pronounced, start to end
+    latent: Tensor
+    edge_phones: Tensor  # [4, dimensions]: just before, at its start, at its end, just after
+    edge_bands: Tensor  # [2, bands]: the spectrum at its start and end
+    # All clips, end to end:
+    decoded: Tensor
+    acoustic: Tensor
+
+    @cached_property
+    def seconds(self) -> Tensor:
+        return self.times_s[:, 1] - self.times_s[:, 0]
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.meanings)}
+
+    def takes(self, doubtful_share: float) -> list[Tensor]:
+        """The usable runs of each meaning."""
+        runs = (self.clarity > doubtful_share).nonzero()[:, 0]
+        counts = torch.bincount(self.meaning[runs], minlength=len(self.meanings))
+        return list(runs[self.meaning[runs].argsort(stable=True)].split(counts.tolist()))
+
+    def save(self, folder: Path) -> None:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        names = {name: values.pop(name) for name in ("meanings", "clip_ids")}
+        write_json(folder / "memory.json", names)
+        write_tensors(folder / "memory.safetensors", values)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Memory":
+        return cls(**read_json(folder / "memory.json"), **read_tensors(folder / "memory.safetensors"))
+
+
+def meanings_of(clip: Clip) -> list[str]:
+    return [meaning(clip.label.intent, span.word) for span in clip.spans]
+
+
+def worth_remembering(clips: list[Clip], rng: random.Random) -> list[Clip]:
+    """Enough clips to hold every word and carrier, so that memory grows with the vocabulary."""
+    held: Counter[str] = Counter()
+    chosen = []
+    for clip in rng.sample(clips, len(clips)):
+        if any(held[name] < MAX_TAKES[name.partition(":")[0]] for name in meanings_of(clip)):
+            held.update(meanings_of(clip))
+            chosen.append(clip)
+    return chosen
+
+
+def build_memory(recordings: list[Recording], meanings: list[str]) -> Memory:
+    numbers = {name: number for number, name in enumerate(meanings)}
+    rows: list[dict[str, Tensor]] = []
+    voices = [voice.measure(recording.decoded) for recording in recordings]
+    for index, recording in enumerate(recordings):
+        said = [NOTHING, *(numbers[name] for name in meanings_of(recording.clip)), NOTHING]
+        bands = torch.from_numpy(voice.spectrogram_db(recording.decoded))
+        for at, span in enumerate(recording.clip.spans):
+            context = {"clip": index, "meaning": said[at + 1], "neighbours": [said[at], said[at + 2]]}
+            rows.append(
+                {name: torch.tensor(value) for name, value in context.items()}
+                | _describe(recording, span, bands, float(voices[index][-1]))
+            )
+    runs = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
+    runs["clarity"] = _ranks(runs["clarity"], runs["meaning"])
+    return Memory(
+        meanings=meanings,
+        clip_ids=[recording.clip.utterance.id for recording in recordings],
+        voice=torch.from_numpy(np.stack(voices)),
+        timbre=torch.stack([recording.latents.mean(0) for recording in recordings]),
+        sample_offset=torch.tensor([0, *(len(r.decoded) for r in recordings)]).cumsum(0),
+        frame_offset=torch.tensor([0, *(len(r.clip.acoustic) for r in recordings)]).cumsum(0),
+        decoded=torch.cat([torch.from_numpy(r.decoded).half() for r in recordings]),
+        acoustic=torch.cat([recording.clip.acoustic for recording in recordings]),
+        **runs,
+    )
+
+
+def _describe(recording: Recording, span: Span, bands: Tensor, clip_pitch: float) -> dict[str, Tensor]:
+    def bounds(stream: Tensor) -> tuple[int, int]:
+        per_second = len(stream) / recording.clip.seconds
+        start = min(round(span.start_s * per_second), len(stream) - 1)
+        return start, min(max(round(span.end_s * per_second), start + 1), len(stream))
+
+    start, end = bounds(recording.phones)
+    # Repeating the end frames makes what lies beyond a clip sound like the silence at its edge.
+    around = torch.tensor([start - _EDGE_FRAMES, start, end - _EDGE_FRAMES, end])
+    edges = (around[:, None] + torch.arange(_EDGE_FRAMES)).clamp(0, len(recording.phones) - 1)
+    leading = recording.phones[start:end, -_SKETCH_DIMENSIONS:].T
+    band_start, band_end = bounds(bands)
+    samples = recording.decoded[int(span.start_s * RATE_HZ) : int(span.end_s * RATE_HZ) + 1]
+    return {
+        "times_s": torch.tensor([span.start_s, span.end_s]),
+        "place": torch.tensor((span.start_s + span.end_s) / 2 / recording.clip.seconds),
+        "clarity": torch.tensor(span.clarity),
+        "log_pitch": torch.tensor(voice.log_pitch(samples, otherwise=clip_pitch)),
+        "sketch": torch.nn.functional.adaptive_avg_pool1d(leading, _SKETCH_PARTS).flatten(),
+        "latent": recording.latents[slice(*bounds(recording.latents))].mean(0),
+        "edge_phones": recording.phones[edges].mean(1),
+        "edge_bands": bands[[band_start, band_end - 1]],
+    }
+
+
+def _ranks(clarity: Tensor, meanings: Tensor) -> Tensor:
+    """The share of a meaning's takes that are no clearer. A rare word cannot spare any."""
+    ranks = torch.ones(len(clarity))
+    for number in meanings.unique():
+        takes = meanings == number
+        if takes.sum() >= _MIN_TAKES_TO_JUDGE:
+            ordered = clarity[takes].sort().values
+            ranks[takes] = torch.searchsorted(ordered, clarity[takes], right=True) / len(ordered)
+    return ranks

@@ -1,0 +1,64 @@
+"""Turn the runs that the token-to-audio LM chose into a waveform."""
+
+import numpy as np
+import torch
+
+from gmagen.audio import RATE_HZ
+from gmagen.models.memory import Memory
+from gmagen.speech.effects import change_speed, change_tempo
+from gmagen.speech.voice import BANDS, equalise
+from gmagen.tokens.codec import Tokenizer
+from gmagen.tokens.streams import frames_between
+
+_FADE = 80  # samples on each side of a cut
+_MAX_EQ_DB = 10.0
+_MAX_LOG_PITCH_SHIFT = 0.18
+# Neighbouring bands are averaged, as the fine shape of a short clip's spectrum is its words.
+_SMOOTH = np.exp(-0.5 * ((np.arange(BANDS)[:, None] - np.arange(BANDS)) / 2) ** 2)
+_SMOOTH /= _SMOOTH.sum(axis=1, keepdims=True)
+
+
+def _stretches(memory: Memory, runs: list[int]) -> list[tuple[int, float, float]]:
+    """(clip, start, end), with runs that touch in their recording left uncut."""
+    stretches: list[tuple[int, float, float]] = []
+    for clip, (start_s, end_s) in zip(
+        memory.clip[runs].tolist(), memory.times_s[runs].tolist(), strict=True
+    ):
+        if stretches and (stretches[-1][0], stretches[-1][2]) == (clip, start_s):
+            start_s = stretches.pop()[1]
+        stretches.append((clip, start_s, end_s))
+    return stretches
+
+
+def _toward(samples: np.ndarray, own: np.ndarray, target: np.ndarray) -> np.ndarray:
+    gains_db = _SMOOTH @ (target[:BANDS] - own[:BANDS])
+    return equalise(samples, gains_db.clip(-_MAX_EQ_DB, _MAX_EQ_DB))
+
+
+def render_runs(memory: Memory, runs: list[int], source: int) -> np.ndarray:
+    """Each run as the codec decoded it in its own recording, moved to the source's channel."""
+    fade = np.linspace(0, 1, 2 * _FADE, dtype=np.float32)
+    result = np.zeros(2 * _FADE, np.float32)
+    for clip, start_s, end_s in _stretches(memory, runs):
+        first, last = memory.sample_offset[clip : clip + 2]
+        whole = np.pad(memory.decoded[first:last].float().numpy(), _FADE)
+        piece = whole[round(start_s * RATE_HZ) : round(end_s * RATE_HZ) + 2 * _FADE]
+        piece = _toward(piece, memory.voice[clip].numpy(), memory.voice[source].numpy())
+        overlap = result[-len(fade) :] * (1 - fade) + piece[: len(fade)] * fade
+        result = np.concatenate([result[: -len(fade)], overlap, piece[len(fade) :]])
+    return result
+
+
+def render_tokens(memory: Memory, runs: list[int], tokenizer: Tokenizer) -> np.ndarray:
+    """The runs' acoustic tokens through the decoder in one pass. Cuts fall on whole frames."""
+    frames = []
+    for clip, start_s, end_s in _stretches(memory, runs):
+        acoustic = memory.acoustic[memory.frame_offset[clip] : memory.frame_offset[clip + 1]]
+        frames.append(frames_between(acoustic, tokenizer.acoustic_rate_hz, start_s, end_s))
+    return tokenizer.decode(torch.cat(frames))
+
+
+def revoice(samples: np.ndarray, own: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Move a clip's pitch, formants and channel towards another voice, keeping its rate."""
+    shift = float(np.exp(np.clip(target[-1] - own[-1], -_MAX_LOG_PITCH_SHIFT, _MAX_LOG_PITCH_SHIFT)))
+    return _toward(change_tempo(change_speed(samples, shift), 1 / shift), own, target)

@@ -1,0 +1,97 @@
+"""Viterbi search over the token-to-audio LM's scores."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gmagen.models.memory import NOTHING, Memory
+from gmagen.models.script import Script
+from gmagen.models.t2a import TokenToAudio
+
+_BEAM = 20
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the model takes a script's tokens to say."""
+
+    meanings: Tensor  # [pieces]
+    queries: Tensor  # [pieces, width]
+    lengths: Tensor  # [pieces], in tokens
+
+
+@dataclass(frozen=True)
+class Choice:
+    runs: list[int]
+    source: int  # a clip's number in the memory
+    score: float
+
+
+class Search:
+    def __init__(self, model: TokenToAudio, memory: Memory, doubtful_share: float) -> None:
+        self._model, self.memory = model, memory
+        self._takes = memory.takes(doubtful_share)
+
+    @torch.inference_mode()
+    def read(self, scripts: list[Script]) -> list[Reading]:
+        utterances = [script.flat() for script in scripts]
+        logits, queries = self._model.read(utterances)
+        lengths = torch.tensor([len(piece) for pieces in utterances for piece in pieces])
+        counts = [len(pieces) for pieces in utterances]
+        split = (values.split(counts) for values in (logits.argmax(1), queries, lengths))
+        return [Reading(*values) for values in zip(*split, strict=True)]
+
+    def misread(self, script: Script, reading: Reading) -> int:
+        """How many pieces would come out saying something other than was meant."""
+        heard = [self.memory.meanings[number] for number in reading.meanings.tolist()]
+        return sum(a != b for a, b in zip(script.meanings(), heard, strict=True))
+
+    @torch.inference_mode()
+    def choose(self, reading: Reading, sources: list[int], variety: float, seed: int) -> Choice:
+        """The best runs for whichever of the source clips can be matched best."""
+        generator = torch.Generator().manual_seed(seed)
+        memory, source = self.memory, torch.tensor(sources)[:, None, None]
+        padded = functional.pad(reading.meanings, (1, 1), value=NOTHING)
+        neighbours = torch.stack([padded[:-2], padded[2:]], 1)
+        places = (reading.lengths.cumsum(0) - reading.lengths / 2) / reading.lengths.sum()
+        beams, fits = [], []
+        for at, number in enumerate(reading.meanings.tolist()):
+            takes, piece = self._takes[number], slice(at, at + 1)
+            scores = self._model.fit_scores(
+                memory, takes[None], reading.queries[piece], neighbours[piece], places[piece], source
+            )[:, 0]
+            gumbel = -torch.empty(len(takes)).exponential_(generator=generator).log()
+            best = (scores + variety * gumbel).topk(min(_BEAM, len(takes)))
+            beams.append(takes[best.indices])
+            fits.append(best.values)
+        joins = [
+            self._model.join_scores(memory, before[:, :, None], after[:, None, :])
+            for before, after in zip(beams, beams[1:], strict=False)
+        ]
+        runs, totals = _viterbi(beams, fits, joins)
+        copies = (memory.clip[runs] == memory.clip[runs[:, :1]]).all(1)
+        if joins and copies.any():
+            # One recording over again teaches nothing, so change recordings part of the way in.
+            at = int(torch.searchsorted(places[1:] + places[:-1], 1.0).clamp(max=len(joins) - 1))
+            same = memory.clip[beams[at]][:, :, None] == memory.clip[beams[at + 1]][:, None, :]
+            joins[at] = joins[at] - 1e3 * (same & copies[:, None, None])
+            runs, totals = _viterbi(beams, fits, joins)
+        winner = int(totals.argmax())
+        return Choice(runs[winner].tolist(), sources[winner], float(totals[winner]))
+
+
+def _viterbi(beams: list[Tensor], fits: list[Tensor], joins: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """For each source, the best run of each piece [sources, pieces], and their total score."""
+    totals, pointers = fits[0], []
+    for fit, join in zip(fits[1:], joins, strict=True):
+        best, came_from = (totals[:, :, None] + join).max(1)
+        totals = best + fit
+        pointers.append(came_from)
+    totals, position = totals.max(1, keepdim=True)
+    path = [beams[-1].gather(1, position)]
+    for beam, came_from in zip(beams[-2::-1], reversed(pointers), strict=True):
+        position = came_from.gather(1, position)
+        path.append(beam.gather(1, position))
+    return torch.cat(path[::-1], 1), totals[:, 0]

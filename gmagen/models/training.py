@@ -1,0 +1,61 @@
+"""The one training loop: AdamW, a cosine schedule, and the checkpoint that does best on dev."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from gmagen import ui
+from gmagen.errors import GmagenError
+
+_CHECKS = 8
+_WARMUP_SHARE = 0.08
+
+
+def steps_for(clips: int, batch_size: int, epochs: float, least: int, most: int) -> int:
+    return min(max(round(epochs * clips / batch_size), least), most)
+
+
+def fit(
+    title: str,
+    model: nn.Module,
+    batch_loss: Callable[[], Tensor],
+    dev_error: Callable[[], float],
+    steps: int,
+    learning_rate: float,
+) -> dict[str, float]:
+    """Train, and leave the model at its lowest dev error, the starting point included."""
+    weights = [p for p in model.parameters() if p.requires_grad]
+    optimizer = torch.optim.AdamW(weights, learning_rate, betas=(0.9, 0.98), fused=True)
+    best, best_weights = {"step": 0.0, "dev_error": math.inf}, weights
+
+    def check(step: int) -> None:
+        nonlocal best, best_weights
+        model.eval()
+        with torch.no_grad():
+            error = dev_error()
+        if error <= best["dev_error"]:
+            best = {"step": step, "dev_error": error}
+            best_weights = [weight.detach().clone() for weight in weights]
+
+    check(0)
+    for step in ui.track(range(1, steps + 1), title):
+        model.train()
+        warmup = min(step / (steps * _WARMUP_SHARE), 1)
+        decay = 0.51 + 0.49 * math.cos(math.pi * step / steps)
+        optimizer.param_groups[0]["lr"] = learning_rate * warmup * decay
+        loss = batch_loss()
+        if not loss.isfinite():
+            raise GmagenError(f"{title} diverged at step {step}. Lower its learning rate.")
+        optimizer.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(weights, 1.0)
+        optimizer.step()
+        if step * _CHECKS // steps > (step - 1) * _CHECKS // steps:
+            check(step)
+    model.eval()
+    with torch.no_grad():
+        for weight, value in zip(weights, best_weights, strict=True):
+            weight.copy_(value)
+    return {**best, "steps": steps}

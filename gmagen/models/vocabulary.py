@@ -1,0 +1,66 @@
+"""Labels as token sequences: the intent, then each slot's type and value, then an end token."""
+
+from collections import Counter
+
+import torch
+from torch import Tensor
+
+from gmagen.records import Label, Slot, is_wide
+
+END, UNKNOWN = 0, 1
+_INTENT, _TYPE, _TEXT = "i:", "s:", "t:"
+
+
+def _chunks(value: str) -> list[str]:
+    """Words with their leading space, so that joining them gives the value back exactly."""
+    marked = "".join(f"\0{c}\0" if is_wide(c) else c for c in value)
+    return [chunk for chunk in f" {marked}".replace(" ", "\0 ").split("\0") if chunk]
+
+
+class Vocabulary:
+    def __init__(self, tokens: list[str]) -> None:
+        self.tokens = tokens
+        self._numbers = {token: number for number, token in enumerate(tokens)}
+
+    @classmethod
+    def of(cls, labels: list[Label]) -> "Vocabulary":
+        """A word seen once is spelt out, which teaches the model to spell words never seen."""
+        slots = [slot for label in labels for slot in label.slots]
+        words = Counter(chunk for slot in slots for chunk in _chunks(slot.value))
+        tokens = {_INTENT + label.intent for label in labels} | {_TYPE + s.type for s in slots}
+        tokens |= {_TEXT + word for word, count in words.items() if count > 1}
+        tokens |= {_TEXT + letter for word, count in words.items() if count == 1 for letter in word}
+        return cls(["end", "unknown", *sorted(tokens)])
+
+    def encode(self, label: Label) -> list[int]:
+        """Slots are sorted, as a manifest's order need not be the spoken one."""
+        tokens = [_INTENT + label.intent]
+        for slot in label.sorted().slots:
+            tokens.append(_TYPE + slot.type)
+            for chunk in _chunks(slot.value):
+                whole = _TEXT + chunk in self._numbers
+                tokens += [_TEXT + text for text in ([chunk] if whole else chunk)]
+        return [*(self._numbers.get(token, UNKNOWN) for token in tokens), END]
+
+    def decode(self, numbers: list[int]) -> Label:
+        intent, *rest = (self.tokens[number] for number in numbers if number != END)
+        slots: list[list[str]] = []
+        for token in rest:
+            if token.startswith(_TYPE):
+                slots.append([token.removeprefix(_TYPE), ""])
+            else:
+                slots[-1][1] += token.removeprefix(_TEXT)
+        found = (Slot(kind, " ".join(value.split())) for kind, value in slots if value.strip())
+        return Label(intent.removeprefix(_INTENT), tuple(found))
+
+    def allowed_next(self, previous: Tensor, first: bool) -> Tensor:
+        """[rows, tokens]: what may follow, so that every sequence is a label."""
+        intents, types, texts = (
+            torch.tensor([token.startswith(kind) for token in self.tokens], device=previous.device)
+            for kind in (_INTENT, _TYPE, _TEXT)
+        )
+        if first:
+            return intents.expand(len(previous), -1)
+        ends = torch.arange(len(self.tokens), device=previous.device) == END
+        closing = (intents | texts)[previous, None] & (types | ends)
+        return closing | (types | texts)[previous, None] & texts | ends[previous, None] & ends

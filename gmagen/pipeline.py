@@ -1,0 +1,21 @@
+"""`gmagen run`: every stage in order. Each one skips what is up to date."""
+
+from gmagen.stages.data import Data
+from gmagen.stages.filter import filter_clips
+from gmagen.stages.synthesize import synthesize
+from gmagen.stages.tokenize import tokenize
+from gmagen.stages.top_up import top_up
+from gmagen.stages.train_l2t import train_l2t
+from gmagen.stages.train_t2a import train_t2a
+from gmagen.store import Run
+
+
+def run_all(run: Run, data: Data, keep: int | None) -> None:
+    tokenize(run, data)
+    train_l2t(run)
+    train_t2a(run)
+    if keep:
+        top_up(run, keep)
+    else:
+        synthesize(run, run.settings.n)
+        filter_clips(run)

@@ -1,0 +1,21 @@
+"""Notice a clip that is one real recording over again."""
+
+import numpy as np
+
+from gmagen import audio
+from gmagen.speech.voice import spectrogram_db
+
+_STEPS = 48
+_RANGE_DB = 50.0
+
+
+def fingerprint(samples: np.ndarray) -> np.ndarray:
+    """How the spectrum moves through a trimmed clip, whatever its level, channel and tempo."""
+    bands = spectrogram_db(samples / audio.speech_level(samples))
+    bands = bands.clip(bands.max() - _RANGE_DB)
+    stretched = bands[np.linspace(0, len(bands) - 1, _STEPS * 16).round().astype(int)]
+    steps = stretched.reshape(_STEPS, 16, -1).mean(axis=1)
+    # The loudness contour goes too: any two takes of a short word share it.
+    steps = steps - steps.mean(axis=0)
+    shape = (steps - steps.mean(axis=1, keepdims=True)).ravel()
+    return (shape / (np.linalg.norm(shape) + 1e-9)).astype(np.float32)

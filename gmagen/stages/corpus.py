@@ -1,0 +1,60 @@
+"""The tokenized corpus, as later stages read it from the run folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from gmagen.files import read_jsonl
+from gmagen.records import Clip, Label, Span, Utterance
+from gmagen.stages.data import require_tokens
+from gmagen.store import TOKENS, Run
+from gmagen.tensors import read_tensors
+
+SHARD_CLIPS = 128
+STREAMS = ("semantic", "acoustic", "features", "fingerprint")
+
+
+@dataclass(frozen=True)
+class Corpus:
+    train: list[Clip]
+    dev: list[Clip]
+    extra: list[Clip]
+    basis: Tensor  # [encoder width, dimensions]
+    semantic_vectors: Tensor  # [vocabulary, dimensions]
+    voices: Tensor  # [recordings, bands + 1]: of the unlabelled recordings
+    semantic_rate_hz: float
+    encoder_rate_hz: float
+
+    @property
+    def material(self) -> list[Clip]:
+        """What new clips may be made of. Never dev."""
+        return [clip for clip in self.train + self.extra if clip.spans]
+
+    def aligned_dev(self, limit: int) -> list[Clip]:
+        aligned = [clip for clip in self.dev if clip.spans]
+        return aligned[:: len(aligned) // limit + 1]
+
+
+def shard_path(run: Run, shard: int) -> Path:
+    return run.path(TOKENS) / "shards" / f"{shard:05d}.safetensors"
+
+
+def load_corpus(run: Run) -> Corpus:
+    summary = require_tokens(run)
+    splits: dict[str, list[Clip]] = {"train": [], "dev": [], "extra": []}
+    for index, row in enumerate(read_jsonl(run.path(TOKENS) / "clips.jsonl")):
+        if index % SHARD_CLIPS == 0:
+            shard = read_tensors(shard_path(run, index // SHARD_CLIPS))
+        utterance = Utterance(row["id"], Path(row["audio"]), Label.from_json(row), row["speaker"])
+        spans = [Span(*span) for span in row["spans"]]
+        streams = (shard[f"{index}.{stream}"] for stream in STREAMS)
+        splits[row["split"]].append(
+            Clip(utterance, row["split"], row["audio_digest"], row["seconds"], spans, *streams)
+        )
+    return Corpus(
+        **splits,
+        **read_tensors(run.path(TOKENS) / "corpus.safetensors"),
+        semantic_rate_hz=summary["semantic_rate_hz"],
+        encoder_rate_hz=summary["encoder_rate_hz"],
+    )

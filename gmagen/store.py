@@ -1,0 +1,204 @@
+"""The run folder: its settings, which stages are done, and what each was made from."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from gmagen import config, ui
+from gmagen.config import Flat, Settings
+from gmagen.errors import GmagenError
+from gmagen.files import digest, read_json, write_json
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Stage:
+    folder: str
+    command: str
+    settings: tuple[str, ...]  # the sections and settings that shape its output
+    needs: tuple["Stage", ...] = ()
+
+
+TOKENS = Stage("tokens", "tokenize", ("tokenizer",))
+L2T = Stage("l2t", "train-l2t", ("l2t", "strategies.reduced"), (TOKENS,))
+T2A = Stage("t2a", "train-t2a", ("t2a", "strategies.reduced"), (TOKENS,))
+SYNTHETIC = Stage("synthetic", "synthesize", ("synthesis", "strategies.vary_source"), (L2T, T2A))
+LISTENER = Stage("listener", "filter", ("filter.steps",), (TOKENS,))
+FILTERED = Stage("filtered", "filter", ("filter", "strategies.filtration"), (SYNTHETIC, LISTENER))
+STAGES = (TOKENS, L2T, T2A, SYNTHETIC, LISTENER, FILTERED)
+
+_PATH_SETTINGS = {"l2t.prompts"}  # Their content is an input instead, so that a run can move.
+
+
+def write_versioned(path: Path, content: dict[str, Any]) -> None:
+    write_json(path, {"format_version": FORMAT_VERSION, **content})
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    content = read_json(path)
+    if content.get("format_version") != FORMAT_VERSION:
+        raise GmagenError(
+            f"{path} has format version {content.get('format_version')}, and this gmagen reads "
+            f"version {FORMAT_VERSION}. Upgrade gmagen."
+        )
+    return content
+
+
+class Run:
+    def __init__(self, settings: Settings, to_save: dict[str, Any] | None = None) -> None:
+        self.settings = settings
+        self._to_save = to_save
+        self.folder = Path(settings.run)
+
+    def path(self, stage: Stage) -> Path:
+        return self.folder / stage.folder
+
+    def record(self, stage: Stage) -> dict[str, Any] | None:
+        path = self.path(stage) / "stage.json"
+        return read_versioned(path) if path.exists() else None
+
+    def made_from(self, stage: Stage) -> Flat:
+        return dict((self.record(stage) or {}).get("made_from", {}))
+
+    def is_done(self, stage: Stage) -> bool:
+        return "summary" in (self.record(stage) or {})
+
+    def key(self, stage: Stage) -> str:
+        return digest(self.made_from(stage))
+
+    def require(self, stage: Stage) -> dict[str, Any]:
+        """The summary of a stage that must be finished and must match today's settings."""
+        for earlier in stage.needs:
+            self.require(earlier)
+        record = self.record(stage)
+        if not record or "summary" not in record:
+            raise GmagenError(
+                f"{self.path(stage)} is {'unfinished' if record else 'missing'}. "
+                f"Run `gmagen {stage.command}` first."
+            )
+        if changes := _changes(record["made_from"], self._recipe(stage)):
+            raise self.stale(stage, changes)
+        return dict(record["summary"])
+
+    def stale(self, stage: Stage, changes: str) -> GmagenError:
+        return GmagenError(
+            f"{self.path(stage)} is stale: {changes}. "
+            f"Run `gmagen {stage.command}` again, or `gmagen run` to update every stage."
+        )
+
+    def has_begun(self, stage: Stage, **inputs: Any) -> bool:
+        """Whether what is in a stage's folder was made from these settings and inputs."""
+        return self.made_from(stage) == self._planned(stage, inputs)
+
+    def is_current(self, stage: Stage, **inputs: Any) -> bool:
+        current = self.is_done(stage) and self.has_begun(stage, **inputs)
+        if current:
+            self._save_settings()
+        return current
+
+    def begin(self, stage: Stage, **inputs: Any) -> None:
+        """Prepare a stage's folder. What is there stays if it was made the same way."""
+        self._save_settings()
+        before, planned = self.made_from(stage), self._planned(stage, inputs)
+        if before != planned:
+            changes = _changes(before, planned) if before else "it is made anew"
+            self._set_aside(stage, digest(planned), changes)
+        write_versioned(self.path(stage) / "stage.json", {"made_from": planned})
+
+    def finish(self, stage: Stage, **summary: Any) -> None:
+        record = self.record(stage) or {}
+        write_versioned(self.path(stage) / "stage.json", {**record, "summary": summary})
+
+    def _save_settings(self) -> None:
+        """Not done on opening, so that a command that is refused leaves the run as it was."""
+        if self._to_save:
+            write_versioned(self.folder / "run.json", self._to_save)
+
+    def _planned(self, stage: Stage, inputs: Flat) -> Flat:
+        return {**self._recipe(stage), "seed": self.settings.seed, **inputs}
+
+    def _recipe(self, stage: Stage) -> Flat:
+        settings = {
+            name: value
+            for name, value in config.flatten(self.settings.model_dump()).items()
+            if {name, name.partition(".")[0]} & {*stage.settings} and name not in _PATH_SETTINGS
+        }
+        return settings | {f"{earlier.folder}/": self.key(earlier) for earlier in stage.needs}
+
+    def _set_aside(self, stage: Stage, new_key: str, changes: str) -> None:
+        """Move outdated results away together, so that no manifest points at another's clips."""
+        outdated = [stage] if self.path(stage).exists() else []
+        for later in STAGES:
+            record = self.record(later)
+            if record and any(
+                record["made_from"][f"{need.folder}/"] != new_key
+                if need == stage
+                else need in outdated
+                for need in later.needs
+            ):
+                outdated.append(later)
+        if not outdated:
+            return
+        shelves = (self.folder / "replaced" / str(number) for number in itertools.count(1))
+        shelf = next(path for path in shelves if not path.exists())
+        shelf.mkdir(parents=True)
+        for old in reversed(outdated):
+            self.path(old).rename(shelf / old.folder)
+        names = ", ".join(f"{old.folder}/" for old in outdated)
+        ui.note(f"Rebuilding {stage.folder}/, as {changes}. Moved the old {names} to {shelf}.")
+
+
+def _changes(before: Flat, now: Flat) -> str:
+    return "; ".join(
+        f"{name} changed" + (f" from {before.get(name)} to {value}" if "." in name else "")
+        for name, value in now.items()
+        if before.get(name) != value
+    )
+
+
+@contextmanager
+def open_run(config_file: Path | None, flags: Flat, *, starts: bool = False) -> Iterator[Run]:
+    """Lock a run and work out its settings. Only a command that `starts` one may create it."""
+    flags = config.anchor_paths({k: v for k, v in flags.items() if v is not None}, Path.cwd())
+    local = config.read_config(config.CONFIG_FILE) if config.CONFIG_FILE.exists() else None
+    named = config.read_config(config_file) if config_file else {}
+    chosen = (local or {}) | named | flags
+    folder = Path(config.build(chosen).run)
+    saved_path = folder / "run.json"
+    if not saved_path.exists() and not (starts and "data" in chosen):
+        raise GmagenError(
+            "Name the data: pass DATA, or set `data:` in gmagen.yaml."
+            if starts
+            else f"{folder} holds no run. Run `gmagen tokenize` first, or pass --run DIR."
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise GmagenError(f"Another gmagen command is using {folder}.") from error
+    with lock:
+        saved = read_versioned(saved_path) if saved_path.exists() else None
+        if saved and "data" not in flags:
+            chosen = _apply_edits(saved["settings"], saved["config_file"], local) | named | flags
+        # A device belongs to a machine, and a later stage's seed to that stage alone.
+        kept = {name: value for name, value in chosen.items() if name not in ("run", "device")}
+        if saved and not starts and "seed" in flags:
+            kept["seed"] = saved["settings"].get("seed", 0)
+        seen = local if local is not None or not saved else saved["config_file"]
+        settings = config.build(chosen | {"run": str(folder)})
+        yield Run(settings, {"settings": kept, "config_file": seen})
+
+
+def _apply_edits(settings: Flat, before: Flat | None, now: Flat | None) -> Flat:
+    """A run keeps its settings, but follows what was edited in gmagen.yaml since it last looked."""
+    if now is None:
+        return settings
+    before = before or {}
+    kept = {k: v for k, v in settings.items() if k in now or k not in before}
+    return kept | {k: v for k, v in now.items() if k == "device" or before.get(k) != v}

@@ -1,0 +1,60 @@
+"""Features from a pre-trained speech encoder, for finding spans and for listening to clips."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AutoConfig, AutoModel, AutoModelForCTC, AutoTokenizer
+
+from gmagen.audio import RATE_HZ
+from gmagen.errors import GmagenError
+from gmagen.hardware import autocast
+from gmagen.hub import load_model, load_pretrained
+
+_FAMILIES = ("wav2vec2", "hubert", "wavlm")
+
+
+class SpeechEncoder(nn.Module):
+    """Takes one clip at a time: these models normalise over time, so padding changes features."""
+
+    def __init__(self, name: str, layer: int, device: torch.device, spell: bool = False) -> None:
+        """With `spell`, a model that has a CTC head also gives the probability of each letter."""
+        super().__init__()
+        config = load_pretrained(AutoConfig, name)
+        if config.model_type not in _FAMILIES:
+            raise GmagenError(f"tokenizer.encoder {name!r} must be one of {', '.join(_FAMILIES)}.")
+        if layer > config.num_hidden_layers:
+            raise GmagenError(
+                f"tokenizer.encoder_layer is {layer}, but {name!r} has {config.num_hidden_layers}."
+            )
+        self.letters: dict[str, int] = {}
+        self.head: nn.Module | None = None
+        if spell and any(kind.endswith("ForCTC") for kind in config.architectures or ()):
+            model = load_model(AutoModelForCTC, name)
+            self.body, self.head = model.base_model, model.lm_head
+            vocabulary = load_pretrained(AutoTokenizer, name).get_vocab()
+            self.letters = {t.lower(): i for t, i in vocabulary.items() if len(t) == 1 and t.isalpha()}
+        else:
+            self.body = load_model(AutoModel, name)
+            del self.body.encoder.layers[layer:]
+        self.rate_hz = RATE_HZ / float(np.prod(config.conv_stride))
+        self.width: int = config.hidden_size
+        self._device = device
+        self._tapped: list[Tensor] = []
+        self.body.encoder.layers[layer - 1].register_forward_hook(self._tap)
+        self.to(device).requires_grad_(False).eval()
+
+    def _tap(self, _layer: nn.Module, _inputs: object, output: Tensor | tuple[Tensor]) -> None:
+        self._tapped.append(output[0] if isinstance(output, tuple) else output)
+
+    def forward(self, samples: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Features [frames, width] and letter probabilities [frames, letters or 0]."""
+        wave = torch.from_numpy(samples).to(self._device)
+        wave = functional.layer_norm(wave, wave.shape, eps=1e-12)
+        with autocast(self._device):
+            last = self.body(wave[None]).last_hidden_state[0]
+            letters = self.head(last).float().softmax(-1) if self.head else last[:, :0]
+        return self._tapped.pop()[0], letters
+
+    def features(self, samples: np.ndarray) -> Tensor:
+        return self(samples)[0].half().cpu()
