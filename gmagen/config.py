@@ -70,7 +70,6 @@ class FilterSettings(Section):
 class EvaluationSettings(Section):
     seeds: int = Field(3, ge=3)
     steps: int | None = Field(None, ge=2)
-    fine_tune: bool = False
 
 
 class Settings(Section):

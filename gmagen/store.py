@@ -55,9 +55,23 @@ class Run:
         self.settings = settings
         self._to_save = to_save
         self.folder = Path(settings.run)
+        self._borrowed: dict[Stage, Path] = {}
 
     def path(self, stage: Stage) -> Path:
-        return self.folder / stage.folder
+        return self._borrowed.get(stage, self.folder / stage.folder)
+
+    def variant(self, folder: Path, changes: Flat) -> "Run":
+        """A run with other settings, which shares the stages that they do not affect."""
+        flat = config.flatten(self.settings.model_dump()) | changes | {"run": str(folder)}
+        other = Run(config.build(flat))
+        for stage in STAGES:
+            shares_needs = all(need in other._borrowed for need in stage.needs)
+            if shares_needs and other._recipe(stage) == self._recipe(stage):
+                other._borrowed[stage] = self.path(stage)
+        return other
+
+    def owns(self, stage: Stage) -> bool:
+        return stage not in self._borrowed
 
     def record(self, stage: Stage) -> dict[str, Any] | None:
         path = self.path(stage) / "stage.json"

@@ -7,7 +7,7 @@ from gmagen import audio, ui
 from gmagen.corpora.manifest import read_manifest
 from gmagen.errors import GmagenError
 from gmagen.files import digest
-from gmagen.records import Utterance
+from gmagen.records import Clip, Utterance
 
 _AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus")
 
@@ -45,6 +45,10 @@ def check_recordings(folder: Path, problems: list[str]) -> dict[Path, str]:
     )
     if not paths:
         problems.append(f"{folder}: not a folder with audio files ({' '.join(_AUDIO_SUFFIXES)})")
+    return check_files(paths, problems)
+
+
+def check_files(paths: list[Path], problems: list[str]) -> dict[Path, str]:
     digests = {}
     for path in paths:
         try:
@@ -52,6 +56,15 @@ def check_recordings(folder: Path, problems: list[str]) -> dict[Path, str]:
         except GmagenError as error:
             problems.append(str(error))
     return digests
+
+
+def check_unchanged(clips: list[Clip], problems: list[str]) -> None:
+    digests = check_files([clip.utterance.audio for clip in clips], problems)
+    problems += [
+        f"{clip.utterance.audio} changed after it was tokenized"
+        for clip in clips
+        if digests.get(clip.utterance.audio, clip.audio_digest) != clip.audio_digest
+    ]
 
 
 def shared_audio(clips: list[Checked], others: dict[str, str]) -> list[str]:

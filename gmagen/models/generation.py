@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
+from transformers import DynamicCache
 
 from gmagen.hardware import fast_dtype
 from gmagen.models.l2t import LabelToToken
@@ -80,9 +81,8 @@ class ScriptWriter:
         lengths = torch.tensor([len(prompt) for prompt in prompts], device=device)
         mask = torch.arange(inputs.shape[1], device=device) >= inputs.shape[1] - lengths[:, None]
         positions = (mask.cumsum(1) - 1).clamp(min=0)
-        cache = model.llama(
-            inputs_embeds=inputs, attention_mask=mask, position_ids=positions, use_cache=True
-        ).past_key_values
+        cache = DynamicCache(config=model.llama.config)
+        model.llama(inputs_embeds=inputs, attention_mask=mask, position_ids=positions, cache=cache)
 
         active = drafts
         while active:
@@ -93,7 +93,7 @@ class ScriptWriter:
                 inputs_embeds=inputs[:, None].to(self._dtype),
                 attention_mask=mask,
                 position_ids=mask.sum(1, keepdim=True) - 1,
-                past_key_values=cache,
+                cache=cache,
             ).last_hidden_state[:, 0]
             draws = torch.tensor([draft.rng.random() for draft in active], device=device)
             logits = model.audio.logits(self._table, hidden.float())

@@ -11,6 +11,7 @@ from gmagen.errors import GmagenError
 
 _CHECKS = 8
 _WARMUP_SHARE = 0.08
+_PRETRAINED_RATE = 0.01
 
 
 def steps_for(clips: int, batch_size: int, epochs: float, least: int, most: int) -> int:
@@ -24,10 +25,19 @@ def fit(
     dev_error: Callable[[], float],
     steps: int,
     learning_rate: float,
+    pretrained: nn.Module | None = None,
 ) -> dict[str, float]:
-    """Train, and leave the model at its lowest dev error, the starting point included."""
+    """Train, and leave the model at its lowest dev error, the starting point included.
+
+    `pretrained` is a part of the model that learns far more slowly than the rest.
+    """
     weights = [p for p in model.parameters() if p.requires_grad]
-    optimizer = torch.optim.AdamW(weights, learning_rate, betas=(0.9, 0.98), fused=True)
+    slow = set(pretrained.parameters()) if pretrained else set()
+    groups = [
+        {"params": [p for p in weights if p not in slow], "peak": learning_rate},
+        {"params": [p for p in weights if p in slow], "peak": learning_rate * _PRETRAINED_RATE},
+    ]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
     best, best_weights = {"step": 0.0, "dev_error": math.inf}, weights
 
     def check(step: int) -> None:
@@ -44,7 +54,8 @@ def fit(
         model.train()
         warmup = min(step / (steps * _WARMUP_SHARE), 1)
         decay = 0.51 + 0.49 * math.cos(math.pi * step / steps)
-        optimizer.param_groups[0]["lr"] = learning_rate * warmup * decay
+        for group in optimizer.param_groups:
+            group["lr"] = group["peak"] * warmup * decay
         loss = batch_loss()
         if not loss.isfinite():
             raise GmagenError(f"{title} diverged at step {step}. Lower its learning rate.")

@@ -9,6 +9,7 @@ _MAX_LOG_SPEED = 0.1
 _MAX_LOG_TEMPO = 0.1
 _CHANNEL_DB = 4.0
 _SNR_RANGE_DB = (20.0, 50.0)
+_MAX_MASK = audio.RATE_HZ // 10
 _GRAIN, _SEEK = 480, 160
 
 
@@ -35,6 +36,16 @@ def change_tempo(samples: np.ndarray, factor: float) -> np.ndarray:
 
 def _smooth_gains_db(rng: np.random.Generator, spread_db: float) -> np.ndarray:
     return np.interp(np.linspace(0, 5, BANDS), np.arange(6), rng.normal(0, spread_db, 6))
+
+
+def mask(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """SpecAugment on the waveform, as the encoder takes no spectrogram: a band and a moment go."""
+    gains_db, band = np.zeros(BANDS), rng.integers(BANDS)
+    gains_db[band : band + rng.integers(4)] = -40
+    samples = equalise(samples, gains_db)
+    start = rng.integers(len(samples))
+    samples[start : start + rng.integers(min(_MAX_MASK, len(samples) // 10) + 1)] = 0
+    return samples
 
 
 def perturb(samples: np.ndarray, rng: np.random.Generator, strength: float = 1.0) -> np.ndarray:

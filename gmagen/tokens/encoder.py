@@ -44,6 +44,11 @@ class SpeechEncoder(nn.Module):
         self.body.encoder.layers[layer - 1].register_forward_hook(self._tap)
         self.to(device).requires_grad_(False).eval()
 
+    def unfreeze(self) -> "SpeechEncoder":
+        """The transformer layers only: the convolutions are costly, and best left as they are."""
+        self.body.encoder.layers.requires_grad_(True)
+        return self
+
     def _tap(self, _layer: nn.Module, _inputs: object, output: Tensor | tuple[Tensor]) -> None:
         self._tapped.append(output[0] if isinstance(output, tuple) else output)
 

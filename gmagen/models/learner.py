@@ -1,0 +1,79 @@
+"""The model that evaluate trains on each arm: a listener on a frozen or fine-tuned encoder."""
+
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from gmagen.models.listener import Listener, dev_error
+from gmagen.models.training import fit
+from gmagen.records import Label
+from gmagen.tensors import read_tensors, write_tensors
+
+BATCH = 16
+_LEARNING_RATE = 3e-3
+_FIRST_STAGE_SHARE = 0.75
+
+# What the model hears of a clip: cached features or, when the encoder is trained too, samples.
+Example = tuple[Tensor, Label]
+
+
+class Learner(nn.Module):
+    def __init__(self, listener: Listener, encoder: nn.Module | None) -> None:
+        """`encoder` takes samples to (features, anything), and is given only to be fine-tuned."""
+        super().__init__()
+        self.listener, self.encoder = listener, encoder
+
+    def train(self, mode: bool = True) -> "Learner":
+        # The encoder stays in eval mode: its layer drop could skip the layer that is read.
+        self.listener.train(mode)
+        return self
+
+    def hear(self, clips: list[Tensor]) -> list[Tensor]:
+        return [self.encoder(c.float().numpy())[0] for c in clips] if self.encoder else clips
+
+    @torch.no_grad()
+    def predict(self, clips: list[Tensor]) -> list[Label]:
+        return self.listener.predict(self.hear(clips))
+
+    def save(self, folder: Path) -> None:
+        self.listener.save(folder)
+        if self.encoder:
+            tuned = {name: p for name, p in self.encoder.named_parameters() if p.requires_grad}
+            write_tensors(folder / "encoder.safetensors", dict(tuned))
+
+
+def load_tuned_encoder(folder: Path, encoder: nn.Module) -> None:
+    if (folder / "encoder.safetensors").exists():
+        encoder.load_state_dict(read_tensors(folder / "encoder.safetensors"), strict=False)
+
+
+@dataclass(frozen=True)
+class Lessons:
+    real: list[Example]
+    added: list[Example]
+    dev: list[Example]
+    two_stage: bool
+
+
+def teach(title: str, learner: Learner, lessons: Lessons, steps: int, seed: int) -> dict[str, float]:
+    """In two stages, the added clips come first and the real ones last. Otherwise they are mixed."""
+    rng, taken = random.Random(seed), 0
+    pooled = lessons.added + lessons.real
+
+    def batch_loss() -> Tensor:
+        nonlocal taken
+        taken += 1
+        pool = pooled
+        if lessons.two_stage:
+            pool = lessons.real if taken > _FIRST_STAGE_SHARE * steps else pooled
+        batch = rng.choices(pool, k=BATCH)
+        return learner.listener.loss(learner.hear([c for c, _ in batch]), [x for _, x in batch])
+
+    def error() -> float:
+        clips = learner.hear([clip for clip, _ in lessons.dev])
+        return dev_error(learner.listener, clips, [label for _, label in lessons.dev])
+
+    return fit(title, learner, batch_loss, error, steps, _LEARNING_RATE, learner.encoder)

@@ -1,0 +1,101 @@
+"""The arms of an evaluation: which clips each one adds to the real ones."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from gmagen import audio
+from gmagen.corpora.checks import Checked, check_manifest
+from gmagen.errors import GmagenError
+from gmagen.files import derive_seed, digest, read_jsonl
+from gmagen.records import Clip, Label
+from gmagen.speech.effects import mask, perturb
+from gmagen.stages.corpus import Corpus
+from gmagen.stages.filter import filter_clips
+from gmagen.stages.synthesize import Synthesizer
+from gmagen.stages.train_l2t import train_l2t
+from gmagen.stages.train_t2a import train_t2a
+from gmagen.store import FILTERED, L2T, LISTENER, SYNTHETIC, Run
+
+_BUILT_IN = re.compile(r"real|classical|gmagen|without_.*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Item:
+    key: str  # stands for its audio in caches
+    label: Label
+    samples: Callable[[], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Arm:
+    added: list[Item]
+    two_stage: bool = True
+
+
+def item_of(clip: Checked | Clip) -> Item:
+    utterance = clip.utterance
+    return Item(clip.audio_digest, utterance.label, partial(audio.read_speech, utterance.audio))
+
+
+def check_comparisons(named: list[str], problems: list[str]) -> dict[str, list[Checked]]:
+    arms: dict[str, list[Checked]] = {}
+    for text in named:
+        name, _, path = text.partition("=")
+        if not path or not re.fullmatch(r"\w[\w+-]{0,63}", name):
+            raise GmagenError(
+                f"--compare takes NAME=MANIFEST, with letters, digits, _ + - in NAME, not {text!r}."
+            )
+        if _BUILT_IN.fullmatch(name) or name.lower() in map(str.lower, arms):
+            raise GmagenError(f"There is already an arm named {name!r}. Choose another name.")
+        arms[name] = check_manifest(Path(path).expanduser(), problems)
+    return arms
+
+
+def classical_arm(corpus: Corpus, count: int, seed: int) -> Arm:
+    """As many perturbed copies as gmagen made clips, and at least one of each real clip."""
+
+    def perturbed(original: Item, copy_seed: int) -> np.ndarray:
+        rng = np.random.default_rng(copy_seed)
+        return mask(perturb(original.samples(), rng), rng)
+
+    copies = []
+    for index in range(max(count, len(corpus.train))):
+        original = item_of(corpus.train[index % len(corpus.train)])
+        copy_seed = derive_seed(seed, "classical", index)
+        samples = partial(perturbed, original, copy_seed)
+        copies.append(Item(digest([original.key, copy_seed]), original.label, samples))
+    return Arm(copies)
+
+
+def gmagen_arm(run: Run, corpus: Corpus, only_kept: bool = True) -> Arm:
+    folder = run.path(FILTERED if only_kept else SYNTHETIC)
+    items = [item_of(clip) for clip in corpus.extra]
+    for row in read_jsonl(folder / "manifest.jsonl"):
+        path = folder / row["audio"]
+        items.append(Item(digest(path.read_bytes()), Label.from_json(row), partial(audio.read_speech, path)))
+    return Arm(items, run.settings.strategies.two_stage)
+
+
+def ablation_arms(run: Run, corpus: Corpus, folder: Path) -> dict[str, Arm]:
+    """The gmagen arm with each published strategy switched off, on the same labels."""
+    arms = {}
+    labels = [Label.from_json(row) for row in read_jsonl(run.path(SYNTHETIC) / "manifest.jsonl")]
+    for strategy in ("reduced", "vary_source"):
+        # The listener's own seed, so that the shared listener is not trained again.
+        changes = {f"strategies.{strategy}": False, "seed": run.made_from(LISTENER)["seed"]}
+        variant = run.variant(folder / f"without_{strategy}", changes)
+        if variant.owns(L2T):
+            train_l2t(variant)
+            train_t2a(variant)
+        if variant.owns(SYNTHETIC):
+            Synthesizer(variant, corpus, digest([str(label) for label in labels])).make(labels)
+            filter_clips(variant)
+        arms[f"without_{strategy}"] = gmagen_arm(variant, corpus)
+    arms["without_filtration"] = gmagen_arm(run, corpus, only_kept=False)
+    arms["without_two_stage"] = replace(gmagen_arm(run, corpus), two_stage=False)
+    return arms
