@@ -1,6 +1,7 @@
 """Read, resample, trim and write audio. In memory it is always 16 kHz mono float32."""
 
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,9 @@ _WINDOW = int(WINDOW_S * RATE_HZ)
 _SPEECH_RANGE_DB = 35.0
 _NOISE_MARGIN_DB = 6.0
 _TRIM_MARGIN_S = 0.12
+# libsndfile reads a truncated WAV as far as it goes, and only says so in its log.
+_SHORT_WAV = re.compile(r"^data : (\d+) \(should be", re.MULTILINE)
+_STREAMED_WAV_BYTES = 1 << 30  # A WAV written to a pipe claims a huge length instead of its own.
 
 
 def read(path: Path) -> np.ndarray:
@@ -30,8 +34,11 @@ def read(path: Path) -> np.ndarray:
             seconds = file.frames / file.samplerate
             if not MIN_CLIP_S <= seconds <= MAX_CLIP_S:
                 raise GmagenError(
-                    f"{path} lasts {seconds:.2f} s; clips must last {MIN_CLIP_S} to {MAX_CLIP_S:g} s"
+                    f"{path} lasts {seconds:.2f} s, outside {MIN_CLIP_S} to {MAX_CLIP_S:g} s"
                 )
+            promised = _SHORT_WAV.search(file.extra_info)
+            if promised and int(promised[1]) < _STREAMED_WAV_BYTES:
+                raise GmagenError(f"{path} is cut short: it holds less audio than its header says")
             samples, rate_hz = file.read(dtype="float32", always_2d=True), file.samplerate
     except (soundfile.SoundFileError, OSError) as error:
         reason = getattr(error, "error_string", error)

@@ -39,7 +39,9 @@ Voices = Annotated[
 Count = Annotated[int | None, Option("--n", help="How many clips to synthesize.")]
 
 
-def _open(config: Path | None, starts: bool = False, **flags: object) -> AbstractContextManager["Run"]:
+def _open(
+    config: Path | None, starts: bool = False, **flags: object
+) -> AbstractContextManager["Run"]:
     from gmagen.store import open_run
 
     return open_run(config, flags, starts=starts)
@@ -93,7 +95,8 @@ def train_t2a(
 def synthesize(
     n: Count = None,
     labels: Annotated[
-        Path | None, Option(metavar="FILE", help="Voice these labels: each once, or in turn up to --n.")
+        Path | None,
+        Option(metavar="FILE", help="Voice these labels: each once, or in turn up to --n."),
     ] = None,
     run: RunFolder = None,
     config: Config = None,
@@ -175,7 +178,9 @@ def evaluate(
 @app.command()
 def predict(
     audio: Annotated[list[Path], Argument(help="Audio files to label.")],
-    arm: Annotated[str, Option(help="Whose model to use, from those that evaluate saved.")] = "gmagen",
+    arm: Annotated[
+        str, Option(help="Whose model to use, from those that evaluate saved.")
+    ] = "gmagen",
     run: RunFolder = None,
     config: Config = None,
     seed: Seed = None,

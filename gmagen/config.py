@@ -25,8 +25,8 @@ class Section(BaseModel):
 class TokenizerSettings(Section):
     codec: str = "kyutai/mimi"
     encoder: str = "facebook/wav2vec2-base-960h"
-    encoder_layer: int = Field(7, ge=1)
-    dev_share: float = Field(0.1, gt=0, lt=1)
+    encoder_layer: int = Field(default=7, ge=1)
+    dev_share: float = Field(default=0.1, gt=0, lt=1)
 
 
 class Strategies(Section):
@@ -38,38 +38,38 @@ class Strategies(Section):
 
 class L2TSettings(Section):
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    layers: int = Field(6, ge=1)
-    lora_rank: int = Field(16, ge=1)
+    layers: int = Field(default=6, ge=1)
+    lora_rank: int = Field(default=16, ge=1)
     prompts: str | None = None
-    steps: int | None = Field(None, ge=0)
-    batch_size: int = Field(8, ge=1)
-    learning_rate: float = Field(2e-3, gt=0)
+    steps: int | None = Field(default=None, ge=0)
+    batch_size: int = Field(default=8, ge=1)
+    learning_rate: float = Field(default=2e-3, gt=0)
 
 
 class T2ASettings(Section):
-    steps: int | None = Field(None, ge=0)
-    learning_rate: float = Field(5e-3, gt=0)
-    doubtful_share: float = Field(0.2, ge=0, lt=1)
+    steps: int | None = Field(default=None, ge=0)
+    learning_rate: float = Field(default=5e-3, gt=0)
+    doubtful_share: float = Field(default=0.2, ge=0, lt=1)
 
 
 class SynthesisSettings(Section):
-    temperature: float = Field(0.7, gt=0)
-    attempts: int = Field(4, ge=1)
-    source_choices: int = Field(4, ge=1)
-    variety: float = Field(0.5, ge=0)
-    effects: float = Field(1.0, ge=0, le=2)
+    temperature: float = Field(default=0.7, gt=0)
+    attempts: int = Field(default=4, ge=1)
+    source_choices: int = Field(default=12, ge=1)
+    variety: float = Field(default=0.3, ge=0)
+    effects: float = Field(default=1.0, ge=0, le=2)
     decoder: Literal["runs", "full"] = "runs"
 
 
 class FilterSettings(Section):
-    steps: int | None = Field(None, ge=0)
-    dev_reject_share: float = Field(0.05, ge=0, lt=1)
-    max_copy_similarity: float = Field(0.97, gt=0, le=1)
+    steps: int | None = Field(default=None, ge=0)
+    dev_reject_share: float = Field(default=0.05, ge=0, lt=1)
+    max_copy_similarity: float = Field(default=0.97, gt=0, le=1)
 
 
 class EvaluationSettings(Section):
-    seeds: int = Field(3, ge=3)
-    steps: int | None = Field(None, ge=2)
+    seeds: int = Field(default=3, ge=3)
+    steps: int | None = Field(default=None, ge=2)
 
 
 class Settings(Section):
@@ -78,8 +78,8 @@ class Settings(Section):
     extra: str | None = None
     voices: str | None = None
     run: str = "gmagen-run"
-    n: int | None = Field(None, ge=1, le=MAX_CLIPS)
-    seed: int = Field(0, ge=0)
+    n: int | None = Field(default=None, ge=1, le=MAX_CLIPS)
+    seed: int = Field(default=0, ge=0)
     device: str = "auto"
     tokenizer: TokenizerSettings = TokenizerSettings()
     strategies: Strategies = Strategies()

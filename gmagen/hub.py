@@ -9,7 +9,7 @@ from gmagen.errors import GmagenError
 
 
 def load_pretrained(loader: Any, name: str, **options: Any) -> Any:
-    """`loader.from_pretrained`, quietly, and with one clear message if the model is out of reach."""
+    """`loader.from_pretrained`, quietly, with one clear message if the model is out of reach."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     huggingface_hub.logging.set_verbosity_error()

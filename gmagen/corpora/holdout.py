@@ -20,7 +20,9 @@ def hold_out(clips: list[Checked], share: float, seed: int) -> tuple[list[Checke
     copies = Counter(clip.audio_digest for clip in clips)
     wanted = min(max(round(share * len(clips)), 1), MAX_DEV_CLIPS)
     # A recording that is listed twice would be in train as well.
-    candidates = [c for c in random.Random(seed).sample(clips, len(clips)) if copies[c.audio_digest] == 1]
+    candidates = [
+        c for c in random.Random(seed).sample(clips, len(clips)) if copies[c.audio_digest] == 1
+    ]
     dev: set[Checked] = set()
     for clip in candidates:
         if len(dev) < wanted and all(left[feature] > 1 for feature in features(clip)):

@@ -26,7 +26,9 @@ def _parse(row: dict[str, Any], place: str) -> Keyed:
     try:
         if "recordings" in row:
             names["file"] = [recording["file"].strip() for recording in row["recordings"]]
-        slots = tuple(Slot(entity["type"].strip(), _filler(entity, row)) for entity in row["entities"])
+        slots = tuple(
+            Slot(entity["type"].strip(), _filler(entity, row)) for entity in row["entities"]
+        )
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
         raise GmagenError(f"not a SLURP row ({type(error).__name__}: {error})") from error
     return place, names, Label(f"{text_field(row, 'scenario')}_{text_field(row, 'action')}", slots)

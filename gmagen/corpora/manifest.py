@@ -16,7 +16,9 @@ MAX_SLOTS = 32
 MAX_TEXT_CHARS = 1000
 
 
-def read_rows(path: Path, parse: Callable[[dict[str, Any], str], T], problems: list[str]) -> list[T]:
+def read_rows(
+    path: Path, parse: Callable[[dict[str, Any], str], T], problems: list[str]
+) -> list[T]:
     """Parse each row with its place ("file:line"). Bad rows are added to `problems`."""
     rows = []
     lines = [(n, line) for n, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]

@@ -34,7 +34,7 @@ class _Draft:
         return len(self.pieces) == len(self._parts)
 
     def state(self) -> tuple[int, ...]:
-        """The model's three inputs, then whether a sound, a piece's end and a part's end may come."""
+        """The model's three inputs, then whether a sound and each stop token may come next."""
         spec, index = self._model.spec, min(len(self.pieces), len(self._parts) - 1)
         length = len(self._piece)
         if self._parts[index].word:
@@ -76,7 +76,9 @@ class ScriptWriter:
             marks.append(model.marks(label))
             count += len(marks[-1])
         all_marks = torch.cat(marks)
-        prompts = [model.embed_text(fill(d.rng.choice(model.spec.templates), d.label)) for d in drafts]
+        prompts = [
+            model.embed_text(fill(d.rng.choice(model.spec.templates), d.label)) for d in drafts
+        ]
         inputs = pad_sequence(prompts, True, padding_side="left")
         lengths = torch.tensor([len(prompt) for prompt in prompts], device=device)
         mask = torch.arange(inputs.shape[1], device=device) >= inputs.shape[1] - lengths[:, None]
@@ -87,7 +89,9 @@ class ScriptWriter:
         active = drafts
         while active:
             state = torch.tensor([draft.state() for draft in active], device=device)
-            inputs = model.audio.embed(self._table, state[:, 0], all_marks[state[:, 1]], state[:, 2])
+            inputs = model.audio.embed(
+                self._table, state[:, 0], all_marks[state[:, 1]], state[:, 2]
+            )
             mask = functional.pad(mask, (0, 1), value=True)
             hidden = model.llama(
                 inputs_embeds=inputs[:, None].to(self._dtype),

@@ -76,7 +76,9 @@ class LabelToToken(nn.Module):
         super().__init__()
         config = load_pretrained(AutoConfig, spec.base)
         if config.model_type != "llama":
-            raise GmagenError(f"l2t.model must be a Llama, and {spec.base!r} is {config.model_type}.")
+            raise GmagenError(
+                f"l2t.model must be a Llama, and {spec.base!r} is {config.model_type}."
+            )
         config.num_hidden_layers = min(spec.layers, config.num_hidden_layers)
         base = load_model(AutoModel, spec.base, config=config, dtype=torch.float32)
         self.spec = spec
@@ -120,7 +122,9 @@ class LabelToToken(nn.Module):
             for prompt, script in examples:
                 tokens, parts, positions = torch.tensor(self._steps(script), device=self.device).T
                 previous = functional.pad(tokens[:-1], (1, 0), value=self.end_of_part)
-                speech = self.audio.embed(table, previous, self.marks(script.label)[parts], positions)
+                speech = self.audio.embed(
+                    table, previous, self.marks(script.label)[parts], positions
+                )
                 text = self.embed_text(prompt)
                 inputs.append(torch.cat([text, speech]))
                 targets.append(functional.pad(tokens, (len(text), 0), value=_IGNORED))

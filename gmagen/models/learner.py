@@ -58,18 +58,18 @@ class Lessons:
     two_stage: bool
 
 
-def teach(title: str, learner: Learner, lessons: Lessons, steps: int, seed: int) -> dict[str, float]:
-    """In two stages, the added clips come first and the real ones last. Otherwise they are mixed."""
+def teach(
+    title: str, learner: Learner, lessons: Lessons, steps: int, seed: int
+) -> dict[str, float]:
+    """Train on all the clips. With two stages, the last steps see only the real ones."""
     rng, taken = random.Random(seed), 0
     pooled = lessons.added + lessons.real
 
     def batch_loss() -> Tensor:
         nonlocal taken
         taken += 1
-        pool = pooled
-        if lessons.two_stage:
-            pool = lessons.real if taken > _FIRST_STAGE_SHARE * steps else pooled
-        batch = rng.choices(pool, k=BATCH)
+        second_stage = lessons.two_stage and taken > _FIRST_STAGE_SHARE * steps
+        batch = rng.choices(lessons.real if second_stage else pooled, k=BATCH)
         return learner.listener.loss(learner.hear([c for c, _ in batch]), [x for _, x in batch])
 
     def error() -> float:

@@ -91,13 +91,16 @@ class Listener(nn.Module):
         logits, targets = self._forced(sound, labels)
         # Spotting which tokens are said at all is learnt from far fewer clips than attention is.
         said = torch.zeros_like(sound.evidence).scatter_(1, targets.clamp(min=END), 1)
-        spotting = functional.binary_cross_entropy_with_logits(sound.evidence, said, reduction="sum")
+        spotting = functional.binary_cross_entropy_with_logits(
+            sound.evidence, said, reduction="sum"
+        )
         writing = functional.cross_entropy(logits.mT, targets, reduction="sum")
         return (spotting + writing) / (targets != _IGNORED).sum()
 
     def _greedy(self, sound: _Sound) -> list[Label]:
         previous = torch.full((len(sound.frames),), END, device=self.device)
-        state, written = None, []
+        state = None
+        written: list[Tensor] = []
         while len(written) < self.max_tokens and not (written and (previous == END).all()):
             history, state = self.history(self.embed(previous)[:, None], state)
             allowed = self.vocabulary.allowed_next(previous, first=not written)
@@ -130,7 +133,9 @@ class Listener(nn.Module):
 
     def save(self, folder: Path) -> None:
         write_tensors(folder / "model.safetensors", self.state_dict())
-        write_json(folder / "model.json", {"tokens": self.vocabulary.tokens, "max_tokens": self.max_tokens})
+        write_json(
+            folder / "model.json", {"tokens": self.vocabulary.tokens, "max_tokens": self.max_tokens}
+        )
 
     @classmethod
     def load(cls, folder: Path) -> "Listener":

@@ -84,7 +84,8 @@ class Memory:
 
     @classmethod
     def load(cls, folder: Path) -> "Memory":
-        return cls(**read_json(folder / "memory.json"), **read_tensors(folder / "memory.safetensors"))
+        values = read_json(folder / "memory.json") | read_tensors(folder / "memory.safetensors")
+        return cls(**values)
 
 
 def meanings_of(clip: Clip) -> list[str]:
@@ -110,7 +111,11 @@ def build_memory(recordings: list[Recording], meanings: list[str]) -> Memory:
         said = [NOTHING, *(numbers[name] for name in meanings_of(recording.clip)), NOTHING]
         bands = torch.from_numpy(voice.spectrogram_db(recording.decoded))
         for at, span in enumerate(recording.clip.spans):
-            context = {"clip": index, "meaning": said[at + 1], "neighbours": [said[at], said[at + 2]]}
+            context = {
+                "clip": index,
+                "meaning": said[at + 1],
+                "neighbours": [said[at], said[at + 2]],
+            }
             rows.append(
                 {name: torch.tensor(value) for name, value in context.items()}
                 | _describe(recording, span, bands, float(voices[index][-1]))
@@ -130,7 +135,9 @@ def build_memory(recordings: list[Recording], meanings: list[str]) -> Memory:
     )
 
 
-def _describe(recording: Recording, span: Span, bands: Tensor, clip_pitch: float) -> dict[str, Tensor]:
+def _describe(
+    recording: Recording, span: Span, bands: Tensor, clip_pitch: float
+) -> dict[str, Tensor]:
     def bounds(stream: Tensor) -> tuple[int, int]:
         per_second = len(stream) / recording.clip.seconds
         start = min(round(span.start_s * per_second), len(stream) - 1)

@@ -60,5 +60,7 @@ def render_tokens(memory: Memory, runs: list[int], tokenizer: Tokenizer) -> np.n
 
 def revoice(samples: np.ndarray, own: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Move a clip's pitch, formants and channel towards another voice, keeping its rate."""
-    shift = float(np.exp(np.clip(target[-1] - own[-1], -_MAX_LOG_PITCH_SHIFT, _MAX_LOG_PITCH_SHIFT)))
+    shift = float(
+        np.exp(np.clip(target[-1] - own[-1], -_MAX_LOG_PITCH_SHIFT, _MAX_LOG_PITCH_SHIFT))
+    )
     return _toward(change_tempo(change_speed(samples, shift), 1 / shift), own, target)

@@ -1,5 +1,6 @@
 """Viterbi search over the token-to-audio LM's scores."""
 
+import itertools
 from dataclasses import dataclass
 
 import torch
@@ -8,9 +9,14 @@ from torch.nn import functional
 
 from gmagen.models.memory import NOTHING, Memory
 from gmagen.models.script import Script
-from gmagen.models.t2a import TokenToAudio
+from gmagen.models.t2a import TokenToAudio, voice_distances
 
 _BEAM = 20
+# Training rebuilds a clip from other clips, so it never learns what leaving a recording costs a
+# listener. These add that to the learnt scores.
+_CUT_COST = 3.0
+_VOICE_CHANGE_COST = 2.5
+_CLARITY_REWARD = 4.5
 
 
 @dataclass(frozen=True)
@@ -60,15 +66,22 @@ class Search:
         for at, number in enumerate(reading.meanings.tolist()):
             takes, piece = self._takes[number], slice(at, at + 1)
             scores = self._model.fit_scores(
-                memory, takes[None], reading.queries[piece], neighbours[piece], places[piece], source
+                memory,
+                takes[None],
+                reading.queries[piece],
+                neighbours[piece],
+                places[piece],
+                source,
             )[:, 0]
             gumbel = -torch.empty(len(takes)).exponential_(generator=generator).log()
-            best = (scores + variety * gumbel).topk(min(_BEAM, len(takes)))
+            best = (scores + _CLARITY_REWARD * memory.clarity[takes] + variety * gumbel).topk(
+                min(_BEAM, len(takes))
+            )
             beams.append(takes[best.indices])
             fits.append(best.values)
         joins = [
-            self._model.join_scores(memory, before[:, :, None], after[:, None, :])
-            for before, after in zip(beams, beams[1:], strict=False)
+            self._join_scores(before[:, :, None], after[:, None, :])
+            for before, after in itertools.pairwise(beams)
         ]
         runs, totals = _viterbi(beams, fits, joins)
         copies = (memory.clip[runs] == memory.clip[runs[:, :1]]).all(1)
@@ -80,6 +93,14 @@ class Search:
             runs, totals = _viterbi(beams, fits, joins)
         winner = int(totals.argmax())
         return Choice(runs[winner].tolist(), sources[winner], float(totals[winner]))
+
+    def _join_scores(self, before: Tensor, after: Tensor) -> Tensor:
+        memory = self.memory
+        first, second = memory.clip[before], memory.clip[after]
+        is_cut = (after != before + 1) | (first != second)
+        change = torch.stack(voice_distances(memory, first, second)).sum(0)
+        learnt = self._model.join_scores(memory, before, after)
+        return learnt - _CUT_COST * is_cut - _VOICE_CHANGE_COST * change
 
 
 def _viterbi(beams: list[Tensor], fits: list[Tensor], joins: list[Tensor]) -> tuple[Tensor, Tensor]:

@@ -38,7 +38,8 @@ def fit(
         {"params": [p for p in weights if p in slow], "peak": learning_rate * _PRETRAINED_RATE},
     ]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
-    best, best_weights = {"step": 0.0, "dev_error": math.inf}, weights
+    best = {"step": 0.0, "dev_error": math.inf}
+    best_weights: list[Tensor] = list(weights)
 
     def check(step: int) -> None:
         nonlocal best, best_weights

@@ -7,6 +7,7 @@ from gmagen.speech.voice import spectrogram_db
 
 _STEPS = 48
 _RANGE_DB = 50.0
+_SAME_WAVEFORM = 0.95
 
 
 def fingerprint(samples: np.ndarray) -> np.ndarray:
@@ -19,3 +20,11 @@ def fingerprint(samples: np.ndarray) -> np.ndarray:
     steps = steps - steps.mean(axis=0)
     shape = (steps - steps.mean(axis=1, keepdims=True)).ravel()
     return (shape / (np.linalg.norm(shape) + 1e-9)).astype(np.float32)
+
+
+def is_same_recording(first: np.ndarray, second: np.ndarray) -> bool:
+    """Waveforms line up after re-encoding or a change of level, but not between two takes."""
+    size = len(first) + len(second)
+    correlation = np.fft.irfft(np.fft.rfft(first, size) * np.fft.rfft(second, size).conj())
+    scale = np.linalg.norm(first) * np.linalg.norm(second)
+    return bool(abs(correlation).max() > _SAME_WAVEFORM * scale)

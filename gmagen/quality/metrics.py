@@ -21,7 +21,9 @@ def _word_distance(gold: str, predicted: str) -> float:
     return Levenshtein.distance(gold.split(), predicted.split()) / max(len(gold.split()), 1)
 
 
-def _soft_matches(gold: Label, predicted: Label, distance: Callable[[str, str], float]) -> np.ndarray:
+def _soft_matches(
+    gold: Label, predicted: Label, distance: Callable[[str, str], float]
+) -> np.ndarray:
     """(twice the true positives, false positives plus false negatives), as SLURP counts them."""
     unused, counts = list(gold.slots), np.zeros(2)
     for slot in predicted.slots:
@@ -71,5 +73,7 @@ def gains(counts: np.ndarray, baseline: np.ndarray) -> dict[str, dict[str, float
     lows, highs = np.quantile(draws, (0.025, 0.975), axis=0)
     return {
         name: {"gain": mean, "low": low, "high": high, "significant": low > 0 or high < 0}
-        for name, mean, low, high in zip(METRICS, means.tolist(), lows.tolist(), highs.tolist(), strict=True)
+        for name, mean, low, high in zip(
+            METRICS, means.tolist(), lows.tolist(), highs.tolist(), strict=True
+        )
     }

@@ -35,7 +35,9 @@ class Alignment:
 
 def _state_letters(word: str) -> str:
     """One state a letter. A digit or an ideograph is a whole syllable, and gets three."""
-    letters = "".join(c * 3 if c.isdigit() or is_wide(c) else c for c in word if c.isalnum()) or word
+    letters = (
+        "".join(c * 3 if c.isdigit() or is_wide(c) else c for c in word if c.isalnum()) or word
+    )
     return letters * 2 if len(letters) == 1 else letters
 
 

@@ -24,12 +24,13 @@ def change_tempo(samples: np.ndarray, factor: float) -> np.ndarray:
     padded = np.pad(samples, (_SEEK + hop, 4 * _GRAIN + _SEEK))
     window = np.hanning(_GRAIN + 1)[:-1].astype(np.float32)
     result = np.zeros(length + 2 * _GRAIN, np.float32)
-    start = _SEEK - hop
+    start = _SEEK
     for at in range(0, length + hop, hop):
-        earliest = round(at * factor)
-        natural = padded[start + hop : start + hop + _GRAIN] if at else None
-        region = padded[earliest : earliest + 2 * _SEEK + _GRAIN]
-        start = earliest + (_SEEK if natural is None else np.correlate(region, natural).argmax())
+        if at:
+            earliest = round(at * factor)
+            natural = padded[start + hop : start + hop + _GRAIN]
+            region = padded[earliest : earliest + 2 * _SEEK + _GRAIN]
+            start = earliest + int(np.correlate(region, natural).argmax())
         result[at : at + _GRAIN] += window * padded[start : start + _GRAIN]
     return result[hop : hop + length]
 

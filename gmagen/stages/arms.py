@@ -77,7 +77,9 @@ def gmagen_arm(run: Run, corpus: Corpus, only_kept: bool = True) -> Arm:
     items = [item_of(clip) for clip in corpus.extra]
     for row in read_jsonl(folder / "manifest.jsonl"):
         path = folder / row["audio"]
-        items.append(Item(digest(path.read_bytes()), Label.from_json(row), partial(audio.read_speech, path)))
+        items.append(
+            Item(digest(path.read_bytes()), Label.from_json(row), partial(audio.read_speech, path))
+        )
     return Arm(items, run.settings.strategies.two_stage)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -52,9 +53,9 @@ def load_corpus(run: Run) -> Corpus:
         splits[row["split"]].append(
             Clip(utterance, row["split"], row["audio_digest"], row["seconds"], spans, *streams)
         )
+    parts: dict[str, Any] = {**splits, **read_tensors(run.path(TOKENS) / "corpus.safetensors")}
     return Corpus(
-        **splits,
-        **read_tensors(run.path(TOKENS) / "corpus.safetensors"),
+        **parts,
         semantic_rate_hz=summary["semantic_rate_hz"],
         encoder_rate_hz=summary["encoder_rate_hz"],
     )

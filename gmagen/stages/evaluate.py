@@ -33,7 +33,7 @@ def evaluate(run: Run, test_path: Path, compare: list[str], ablate: bool, fine_t
     problems: list[str] = []
     test = check_manifest(test_path, problems)
     others = arm_kinds.check_comparisons(compare, problems)
-    check_unchanged(corpus.train + corpus.extra + (corpus.dev if fine_tune else []), problems)
+    check_unchanged(corpus.train + corpus.dev + corpus.extra, problems)
     raise_problems(f"Found {len(problems)} problem(s) in the data", problems)
     raise_problems("The test set shares audio with training", leaks(test, corpus, others))
 
@@ -45,16 +45,22 @@ def evaluate(run: Run, test_path: Path, compare: list[str], ablate: bool, fine_t
         **{name: Arm([item_of(clip) for clip in clips]) for name, clips in others.items()},
         **(arm_kinds.ablation_arms(run, corpus, run.folder / FOLDER) if ablate else {}),
     }
-    steps = settings.steps or steps_for(len(corpus.train) + made, BATCH, 12, least=1200, most=60_000)
+    steps = settings.steps or steps_for(
+        len(corpus.train) + made, BATCH, 12, least=1200, most=60_000
+    )
     clip_s = sum(clip.seconds for clip in corpus.train) / len(corpus.train)
     ui.announce(
         f"Training {settings.seeds} models of {steps} steps for each of {len(arms)} arms",
-        len({i.key for arm in arms.values() for i in arm.added}) * clip_s * _FEATURE_BYTES_PER_SECOND,
+        len({i.key for arm in arms.values() for i in arm.added})
+        * clip_s
+        * _FEATURE_BYTES_PER_SECOND,
     )
     trials, items = Trials(run, corpus, steps, fine_tune), [item_of(clip) for clip in test]
-    counts, results = {}, {}
+    counts: dict[str, np.ndarray] = {}
+    results: dict[str, dict[str, Any]] = {}
     for name, arm in arms.items():
-        tallies, seeds = [], []
+        tallies = []
+        seeds: list[dict[str, Any]] = []
         for number in range(settings.seeds):
             predicted, facts = trials.run(name, arm, number, items)
             path = f"{FOLDER}/predictions/{name}-{number}.jsonl"
@@ -66,7 +72,9 @@ def evaluate(run: Run, test_path: Path, compare: list[str], ablate: bool, fine_t
         means = {metric: float(np.mean([seed[metric] for seed in seeds])) for metric in METRICS}
         results[name] = means | {"added_clips": len(arm.added), "seeds": seeds}
     for name, result in results.items():
-        rivals = [other for other in arms if other != name and (other in _BASELINES or name == "gmagen")]
+        rivals = [
+            other for other in arms if other != name and (other in _BASELINES or name == "gmagen")
+        ]
         result["gain_over"] = {other: gains(counts[name], counts[other]) for other in rivals}
     report = {
         "test_clips": len(test),
@@ -77,7 +85,13 @@ def evaluate(run: Run, test_path: Path, compare: list[str], ablate: bool, fine_t
     }
     write_versioned(run.folder / "evaluation.json", report)
     _print(report, has_slots=any(item.label.slots for item in items))
-    ui.summary("Evaluated", {"Time": ui.duration(time.monotonic() - started), "Results": run.folder / "evaluation.json"})
+    ui.summary(
+        "Evaluated",
+        {
+            "Time": ui.duration(time.monotonic() - started),
+            "Results": run.folder / "evaluation.json",
+        },
+    )
 
 
 def _print(report: dict[str, Any], has_slots: bool) -> None:
@@ -87,12 +101,17 @@ def _print(report: dict[str, Any], has_slots: bool) -> None:
         table.add_row(name, str(arm["added_clips"]), *(f"{arm[metric]:.3f}" for metric in shown))
     ui.output.print(table)
     for rival, by_metric in report["arms"]["gmagen"]["gain_over"].items():
-        ui.summary(f"gmagen against {rival}, with 95% intervals", {METRICS[m]: _verdict(by_metric[m]) for m in shown})
+        ui.summary(
+            f"gmagen against {rival}, with 95% intervals",
+            {METRICS[m]: _verdict(by_metric[m]) for m in shown},
+        )
     shared = report["shared_speakers"]
     if shared is None:
         ui.output.print("Speakers are not named, so the test set may share some with training.")
     elif shared:
-        ui.output.print(f"Shared speakers flatter every arm. The test set shares: {ui.some(shared)}.")
+        ui.output.print(
+            f"Shared speakers flatter every arm. The test set shares: {ui.some(shared)}."
+        )
     else:
         ui.output.print("The test set shares no speakers with training.")
 

@@ -47,7 +47,9 @@ class Filter:
         ui.announce(f"Filtering {len(rows)} clips", len(rows) * _BYTES_PER_CLIP)
         self._listener, threshold = ensure_listener(run, self._corpus)
         longest_s = max(clip.seconds for clip in self._corpus.material)
-        limits = Limits(threshold, run.settings.filter.max_copy_similarity, _RUNAWAY_FACTOR * longest_s)
+        limits = Limits(
+            threshold, run.settings.filter.max_copy_similarity, _RUNAWAY_FACTOR * longest_s
+        )
         judged = []
         with ui.progress("Filtering", len(rows)) as advance:
             for first in range(0, len(rows), _SHARD_CLIPS):
@@ -70,7 +72,9 @@ class Filter:
         write_jsonl(run.path(FILTERED) / "manifest.jsonl", kept)
         run.finish(FILTERED, clips=len(judged), kept=len(kept))
         kinds = Counter(
-            kind for row in rejected for kind in {r.partition(":")[0] for r in row["filter"]["reasons"]}
+            kind
+            for row in rejected
+            for kind in {r.partition(":")[0] for r in row["filter"]["reasons"]}
         )
         lost = sorted(_contents(rejected) - _contents(kept))
         elapsed_s = time.monotonic() - self._started
@@ -91,7 +95,10 @@ class Filter:
         known = read_json(cache) if cache.exists() else {}
         paths = [self._run.path(SYNTHETIC) / row["audio"] for row in rows]
         labels = [Label.from_json(row) for row in rows]
-        keys = [digest([digest(p.read_bytes()), x.to_json()]) for p, x in zip(paths, labels, strict=True)]
+        keys = [
+            digest([digest(p.read_bytes()), x.to_json()])
+            for p, x in zip(paths, labels, strict=True)
+        ]
         todo = [i for i, key in enumerate(keys) if key not in known]
         if todo:
             scores = self._score([paths[i] for i in todo], [labels[i] for i in todo])
@@ -122,7 +129,9 @@ class Filter:
             self._scored_s += len(whole) / audio.RATE_HZ
         clips = list(features.values())
         confidences = self._listener.confidences(clips, [labels[index] for index in features])
-        for index, heard, confidence in zip(features, self._listener.predict(clips), confidences, strict=True):
+        for index, heard, confidence in zip(
+            features, self._listener.predict(clips), confidences, strict=True
+        ):
             scores[index] |= {"confidence": round(confidence, 4), "heard": heard.to_json()}
         return scores
 

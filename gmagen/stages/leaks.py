@@ -1,16 +1,13 @@
 """Make sure that a test set is new to the run."""
 
-import numpy as np
 import torch
 
 from gmagen import audio
 from gmagen.corpora.checks import Checked, shared_audio
-from gmagen.quality.copies import fingerprint
+from gmagen.quality.copies import fingerprint, is_same_recording
 from gmagen.stages.corpus import Corpus
 
-# Above what two takes of one sentence by one speaker reach, and below a lossy re-encoding.
-_SAME_RECORDING = 0.985
-_SAME_LENGTH_S = 0.1
+_WORTH_COMPARING = 0.9  # fingerprint similarity
 
 
 def leaks(test: list[Checked], corpus: Corpus, others: dict[str, list[Checked]]) -> list[str]:
@@ -18,15 +15,16 @@ def leaks(test: list[Checked], corpus: Corpus, others: dict[str, list[Checked]])
     known = corpus.train + corpus.dev + corpus.extra
     names = [f"{clip.split} clip {clip.utterance.id}" for clip in known]
     prints = torch.stack([clip.fingerprint for clip in known]).float().numpy()
-    seconds = np.array([clip.seconds for clip in known])
     digests = {clip.audio_digest: clip.utterance.place for arm in others.values() for clip in arm}
     digests |= {clip.audio_digest: name for clip, name in zip(known, names, strict=True)}
     for clip in test:
         samples = audio.read_speech(clip.utterance.audio)
-        as_long = abs(seconds - len(samples) / audio.RATE_HZ) <= _SAME_LENGTH_S
-        similarity = prints @ fingerprint(samples) * as_long
-        if similarity.max() > _SAME_RECORDING:
-            digests.setdefault(clip.audio_digest, names[similarity.argmax()])
+        similarity = prints @ fingerprint(samples)
+        nearest = similarity.argmax()
+        if similarity[nearest] > _WORTH_COMPARING and is_same_recording(
+            samples, audio.read_speech(known[nearest].utterance.audio)
+        ):
+            digests.setdefault(clip.audio_digest, names[nearest])
     return shared_audio(test, digests)
 
 

@@ -27,4 +27,6 @@ def predict(run: Run, paths: list[Path], arm: str) -> None:
     learner = load_learner(run.folder / best["model"], choose_device(run.settings.device))
     for path in paths:
         (label,) = learner.predict([torch.from_numpy(audio.read_speech(path))])
-        print(json.dumps({"id": path.stem, "audio": str(path), **label.to_json()}, ensure_ascii=False))
+        print(
+            json.dumps({"id": path.stem, "audio": str(path), **label.to_json()}, ensure_ascii=False)
+        )

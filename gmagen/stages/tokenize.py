@@ -88,7 +88,9 @@ def tokenize(run: Run, data: Data) -> None:
     ui.summary(
         "Tokenized",
         {
-            "Clips": ", ".join(f"{len(split)} {name}" for name, split in data.splits.items() if split),
+            "Clips": ", ".join(
+                f"{len(split)} {name}" for name, split in data.splits.items() if split
+            ),
             "Speech": f"{ui.duration(sum(seconds))} after trimming",
             **({"Too short for their labels": ui.some(too_short)} if too_short else {}),
             "Time": ui.speed(total_s, elapsed_s),
@@ -102,12 +104,16 @@ def _encode(
 ) -> dict[str, Tensor]:
     """Every clip's streams, as "<index>.<stream>". Shards left by an earlier try are reused."""
     streams: dict[str, Tensor] = {}
-    paths = {first: shard_path(run, first // SHARD_CLIPS) for first in range(0, len(clips), SHARD_CLIPS)}
-    todo = sum(len(clips[first : first + SHARD_CLIPS]) for first, p in paths.items() if not p.exists())
+    paths = {
+        first: shard_path(run, first // SHARD_CLIPS) for first in range(0, len(clips), SHARD_CLIPS)
+    }
+    todo = sum(
+        len(clips[first : first + SHARD_CLIPS]) for first, p in paths.items() if not p.exists()
+    )
     with ui.progress("Tokenizing", todo) as advance:
         for first, path in paths.items():
             if not path.exists():
-                shard = {}
+                shard: dict[str, Tensor] = {}
                 for index, clip in enumerate(clips[first : first + SHARD_CLIPS], first):
                     samples = audio.read_speech(clip.utterance.audio)
                     features, letters = encoder(samples)

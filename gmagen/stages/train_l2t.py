@@ -31,7 +31,10 @@ def train_l2t(run: Run) -> None:
     torch.manual_seed(seed)
     rng, device = random.Random(seed), choose_device(run.settings.device)
     train, dev = (
-        [script_of(clip, corpus.semantic_rate_hz, run.settings.strategies.reduced) for clip in clips]
+        [
+            script_of(clip, corpus.semantic_rate_hz, run.settings.strategies.reduced)
+            for clip in clips
+        ]
         for clips in (corpus.material, corpus.aligned_dev(_DEV_CLIPS) or corpus.material[:1])
     )
     spec = L2TSpec(settings.model, settings.layers, settings.lora_rank, templates, *_limits(train))

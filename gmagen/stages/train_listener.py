@@ -51,7 +51,7 @@ class _Remixer:
 
     def draw(self) -> tuple[Tensor, Label]:
         label, layout = self._rng.choice(self._layouts)
-        parts = []
+        parts: list[tuple[Slot | None, Tensor]] = []
         for slot, frames in layout:
             luck = self._rng.random() if slot else 1
             if slot and luck < _SWAP_SHARE:

@@ -61,7 +61,9 @@ def train_t2a(run: Run) -> None:
         numbers = rng.choices(range(len(clips)), k=_BATCH)
         # Generated tokens come from no one speaker, so tokens must not give the voice away.
         examples = [(number, splicer.other_takes(scripts[number])) for number in numbers]
-        spliced = [splicer.other_values(s) for s in rng.choices(scripts[: len(clips)], k=4 * _BATCH)]
+        spliced = [
+            splicer.other_values(s) for s in rng.choices(scripts[: len(clips)], k=4 * _BATCH)
+        ]
         return meaning_loss(model, memory, spliced) + take_loss(
             model, memory, takes, examples, generator
         )

@@ -41,7 +41,9 @@ class Trials:
         for path in sorted(self._cache.glob("*.safetensors")):
             self._heard |= read_tensors(path)
 
-    def run(self, name: str, arm: Arm, number: int, test: list[Item]) -> tuple[list[Label], dict[str, Any]]:
+    def run(
+        self, name: str, arm: Arm, number: int, test: list[Item]
+    ) -> tuple[list[Label], dict[str, Any]]:
         """The predictions of the arm's model with this seed number, and how its training went."""
         seed = derive_seed(self._run.settings.seed, "learner", number)
         clips = [[item.key, item.label.to_json()] for item in arm.added]
@@ -60,7 +62,9 @@ class Trials:
     def _train(self, title: str, arm: Arm, seed: int, folder: Path) -> None:
         corpus = self._corpus
         dev = corpus.dev[:: len(corpus.dev) // _DEV_CLIPS + 1]
-        lessons = Lessons(self._real(corpus.train), self.examples(arm.added), self._real(dev), arm.two_stage)
+        lessons = Lessons(
+            self._real(corpus.train), self.examples(arm.added), self._real(dev), arm.two_stage
+        )
         encoder = self._new_encoder().unfreeze() if self._fine_tune else None
         torch.manual_seed(seed)
         labels = [label for _, label in lessons.real + lessons.added]
@@ -79,7 +83,9 @@ class Trials:
         if todo:
             with ui.progress("Encoding clips", len(todo)) as advance:
                 for first in range(0, len(todo), _SHARD_CLIPS):
-                    shard = {item.key: self._hear(item) for item in todo[first : first + _SHARD_CLIPS]}
+                    shard = {
+                        item.key: self._hear(item) for item in todo[first : first + _SHARD_CLIPS]
+                    }
                     path = self._cache / f"{digest(list(shard))}.safetensors"
                     write_tensors(path, shard)
                     self._heard |= read_tensors(path)

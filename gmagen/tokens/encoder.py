@@ -4,11 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import parametrize
 from transformers import AutoConfig, AutoModel, AutoModelForCTC, AutoTokenizer
 
 from gmagen.audio import RATE_HZ
 from gmagen.errors import GmagenError
-from gmagen.hardware import autocast
+from gmagen.hardware import autocast, fast_dtype
 from gmagen.hub import load_model, load_pretrained
 
 _FAMILIES = ("wav2vec2", "hubert", "wavlm")
@@ -33,10 +34,18 @@ class SpeechEncoder(nn.Module):
             model = load_model(AutoModelForCTC, name)
             self.body, self.head = model.base_model, model.lm_head
             vocabulary = load_pretrained(AutoTokenizer, name).get_vocab()
-            self.letters = {t.lower(): i for t, i in vocabulary.items() if len(t) == 1 and t.isalpha()}
+            self.letters = {
+                t.lower(): i for t, i in vocabulary.items() if len(t) == 1 and t.isalpha()
+            }
         else:
             self.body = load_model(AutoModel, name)
             del self.body.encoder.layers[layer:]
+        position = self.body.encoder.pos_conv_embed.conv
+        if parametrize.is_parametrized(position):
+            parametrize.remove_parametrizations(position, "weight")
+        for module in self.modules():
+            if isinstance(module, nn.Linear | nn.Conv1d):
+                module.to(fast_dtype(device))  # or autocast would convert them for every clip
         self.rate_hz = RATE_HZ / float(np.prod(config.conv_stride))
         self.width: int = config.hidden_size
         self._device = device
@@ -46,7 +55,7 @@ class SpeechEncoder(nn.Module):
 
     def unfreeze(self) -> "SpeechEncoder":
         """The transformer layers only: the convolutions are costly, and best left as they are."""
-        self.body.encoder.layers.requires_grad_(True)
+        self.body.encoder.layers.float().requires_grad_(True)
         return self
 
     def _tap(self, _layer: nn.Module, _inputs: object, output: Tensor | tuple[Tensor]) -> None:

@@ -1,0 +1,59 @@
+import json
+
+import pytest
+import soundfile
+
+from gmagen.files import read_json, read_jsonl, write_jsonl
+from gmagen.tensors import read_tensors
+
+
+def test_every_arm_is_scored_saved_and_usable(run, gmagen, corpus, capsys):
+    test, other = corpus / "test.jsonl", f"tts={corpus / 'extra.jsonl'}"
+    before = (run / "filtered/manifest.jsonl").read_bytes()
+    assert gmagen("evaluate", "--test", test, "--compare", other, "--ablate") is None
+    assert (run / "filtered/manifest.jsonl").read_bytes() == before
+    report = read_json(run / "evaluation.json")
+    strategies = ("reduced", "vary_source", "filtration", "two_stage")
+    assert list(report["arms"]) == [
+        "real",
+        "classical",
+        "gmagen",
+        "tts",
+        *(f"without_{s}" for s in strategies),
+    ]
+    assert report["shared_speakers"] == ["s0", "s1"]
+    assert report["arms"]["without_filtration"]["added_clips"] == 12
+    seeds = report["arms"]["tts"]["seeds"]
+    assert len({seed["model"] for seed in seeds}) == 3
+
+    best = min(seeds, key=lambda seed: seed["dev_error"])
+    capsys.readouterr()
+    assert gmagen("score", test, run / best["predictions"], "--json") is None
+    assert json.loads(capsys.readouterr().out)["slu_f1"] == pytest.approx(best["slu_f1"])
+    assert gmagen("predict", corpus / "test0.flac", "--arm", "tts") is None
+    predicted = json.loads(capsys.readouterr().out)
+    assert read_jsonl(run / best["predictions"])[0].items() <= predicted.items()
+
+
+def test_fine_tuning_changes_and_saves_the_encoder(run, gmagen, corpus, configure, tiny_models):
+    configure(evaluation={"steps": 4})
+    assert gmagen("evaluate", "--test", corpus / "test.jsonl", "--fine-tune") is None
+    model = run / read_json(run / "evaluation.json")["arms"]["real"]["seeds"][0]["model"]
+    name = "encoder.layers.0.attention.v_proj.weight"
+    original = read_tensors(tiny_models / "encoder/model.safetensors")[name]
+    assert not read_tensors(model / "encoder.safetensors")[f"body.{name}"].equal(original)
+
+
+@pytest.mark.parametrize(("clip", "gain"), [("train3", 1), ("dev1", 0.5)])
+def test_a_test_set_with_known_audio_is_refused(run, gmagen, corpus, tmp_path, clip, gain):
+    soundfile.write(tmp_path / "new.wav", gain * soundfile.read(corpus / f"{clip}.flac")[0], 16_000)
+    write_jsonl(tmp_path / "t.jsonl", [{"id": "x", "audio": "new.wav", "intent": "a", "slots": []}])
+    assert f"clip {clip}" in gmagen("evaluate", "--test", "t.jsonl")
+
+
+@pytest.mark.parametrize("name", ["../up", "real", ""])
+def test_bad_arm_names_are_refused(run, gmagen, corpus, name):
+    compare = f"{name}={corpus / 'extra.jsonl'}"
+    assert (
+        "name" in gmagen("evaluate", "--test", corpus / "test.jsonl", "--compare", compare).lower()
+    )

@@ -1,0 +1,46 @@
+import io
+
+import numpy as np
+import pytest
+import soundfile
+
+from gmagen import audio
+from gmagen.models.render import revoice
+from gmagen.speech import effects, voice
+
+
+def buzz(pitch_hz, rate_hz=16_000):
+    time = np.arange(rate_hz) / rate_hz
+    return sum(0.1 / n * np.sin(2 * np.pi * n * pitch_hz * time) for n in range(1, 12)).astype("f")
+
+
+def pitch_hz(samples):
+    return np.exp(voice.measure(samples)[-1])
+
+
+def test_any_rate_and_channel_count_is_read_as_16_khz_mono(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.stack([buzz(150, 44_100)] * 2, 1), 44_100, "PCM_24")
+    assert audio.read(tmp_path / "a.wav")[200:-200] == pytest.approx(buzz(150)[200:-200], abs=1e-3)
+
+
+@pytest.mark.parametrize("noise", [0, 0.004])
+def test_trimming_keeps_the_speech_and_a_margin(noise):
+    samples = np.pad(buzz(150), 16_000) + np.random.default_rng(0).normal(0, noise, 48_000)
+    assert 1 < len(audio.trim(samples)) / 16_000 < 1.3
+
+
+def test_loud_samples_are_clipped_not_wrapped():
+    samples, _ = soundfile.read(io.BytesIO(audio.wav_bytes(np.array([1.5, -1.5]))))
+    assert samples == pytest.approx([1, -1], abs=1e-3)
+
+
+@pytest.mark.parametrize("factor", [0.8, 1.25])
+def test_speed_moves_the_pitch_and_tempo_does_not(factor):
+    sped, paced = effects.change_speed(buzz(150), factor), effects.change_tempo(buzz(150), factor)
+    assert len(sped) == len(paced) == 16_000 / factor
+    assert (pitch_hz(sped), pitch_hz(paced)) == pytest.approx((150 * factor, 150), rel=0.02)
+
+
+def test_revoicing_reaches_the_other_pitch_at_the_same_rate():
+    moved = revoice(buzz(150), voice.measure(buzz(150)), voice.measure(buzz(170)))
+    assert (len(moved), pitch_hz(moved)) == pytest.approx((16_000, 170), rel=0.02)
