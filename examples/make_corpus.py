@@ -13,7 +13,7 @@ from piper import PiperVoice, SynthesisConfig
 
 FOLDER = Path(__file__).parent / "home"
 RATE_HZ = 16_000
-VOICES = ("ljspeech", "john")  # both trained on public-domain recordings
+VOICES = ("ljspeech", "john")
 SPLITS = {"train": 80, "dev": 20, "test": 40}
 VALUES = {
     "room": ["kitchen", "bedroom", "living room", "garage", "office", "dining room"],

@@ -64,7 +64,7 @@ class SynthesisSettings(Section):
 class FilterSettings(Section):
     steps: int | None = Field(default=None, ge=0)
     dev_reject_share: float = Field(default=0.05, ge=0, lt=1)
-    max_copy_similarity: float = Field(default=0.97, gt=0, le=1)
+    max_copy_similarity: float = Field(default=0.95, gt=0, le=1)
 
 
 class EvaluationSettings(Section):

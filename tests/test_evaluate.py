@@ -57,3 +57,15 @@ def test_bad_arm_names_are_refused(run, gmagen, corpus, name):
     assert (
         "name" in gmagen("evaluate", "--test", corpus / "test.jsonl", "--compare", compare).lower()
     )
+
+
+def test_a_rare_re_encoded_repeat_is_left_out_of_the_scores(run, gmagen, corpus, tmp_path):
+    soundfile.write(tmp_path / "new.wav", 0.5 * soundfile.read(corpus / "dev1.flac")[0], 16_000)
+    rows = [
+        row | {"audio": str(corpus / row["audio"])} for row in read_jsonl(corpus / "test.jsonl")
+    ]
+    rows = [row | {"id": f"t{number}"} for number, row in enumerate(3 * rows)]
+    write_jsonl(tmp_path / "t.jsonl", [*rows, rows[0] | {"id": "x", "audio": "new.wav"}])
+    assert gmagen("evaluate", "--test", "t.jsonl") is None
+    report = read_json(run / "evaluation.json")
+    assert (report["test_clips"], report["left_out"]) == (24, {"x": "dev clip dev1"})

@@ -15,7 +15,7 @@ from gmagen.records import Label
 from gmagen.tensors import read_tensors, write_tensors
 
 _WIDTH, _HEADS = 128, 4
-_DILATIONS = (1, 2, 3)
+_DILATIONS = (1, 2, 4, 8)
 _STRIDE = 2
 _BATCH = 32
 _IGNORED = -100

@@ -39,4 +39,6 @@ def reasons(row: dict[str, Any], scores: dict[str, Any], limits: Limits) -> list
         found.append(f"runaway: lasts over {limits.max_seconds:.1f} s")
     if scores["copy_similarity"] > limits.max_copy_similarity:
         found.append(f"near-copy: of {scores['nearest_real']}")
+    elif row["largest_share"] > limits.max_copy_similarity:
+        found.append("near-copy: nearly all of it comes from one real clip")
     return found

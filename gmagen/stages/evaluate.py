@@ -17,7 +17,7 @@ from gmagen.quality.metrics import METRICS, gains, scores, tally
 from gmagen.stages import arms as arm_kinds
 from gmagen.stages.arms import Arm, item_of
 from gmagen.stages.corpus import load_corpus
-from gmagen.stages.leaks import leaks, shared_speakers
+from gmagen.stages.leaks import screen, shared_speakers
 from gmagen.stages.trials import FOLDER, Trials
 from gmagen.store import FILTERED, SYNTHETIC, Run, write_versioned
 
@@ -35,7 +35,9 @@ def evaluate(run: Run, test_path: Path, compare: list[str], ablate: bool, fine_t
     others = arm_kinds.check_comparisons(compare, problems)
     check_unchanged(corpus.train + corpus.dev + corpus.extra, problems)
     raise_problems(f"Found {len(problems)} problem(s) in the data", problems)
-    raise_problems("The test set shares audio with training", leaks(test, corpus, others))
+    test, left_out = screen(test, corpus, others)
+    if left_out:
+        ui.note(f"Left out test clips that repeat a known recording: {ui.some(list(left_out))}.")
 
     settings = run.settings.evaluation
     arms = {
@@ -78,6 +80,7 @@ def evaluate(run: Run, test_path: Path, compare: list[str], ablate: bool, fine_t
         result["gain_over"] = {other: gains(counts[name], counts[other]) for other in rivals}
     report = {
         "test_clips": len(test),
+        "left_out": left_out,
         "shared_speakers": shared_speakers(test, corpus),
         "steps": steps,
         "fine_tune": fine_tune,

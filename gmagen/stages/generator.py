@@ -27,6 +27,7 @@ class Generated:
     samples: np.ndarray
     sources: list[str]  # the voice's source first
     misread_pieces: int
+    largest_share: float  # of its length, copied from any one real clip
 
 
 class Generator:
@@ -80,4 +81,6 @@ class Generator:
             samples = perturb(samples, noise, settings.effects)
         gain = min(audio.SPEECH_LEVEL / audio.speech_level(samples), _PEAK / abs(samples).max())
         drawn_on = dict.fromkeys([choice.source, *memory.clip[choice.runs].tolist()])
-        return Generated(samples * gain, [memory.clip_ids[clip] for clip in drawn_on], misread)
+        copied_s = memory.clip[choice.runs].bincount(memory.seconds[choice.runs])
+        share = round(float(copied_s.max() / copied_s.sum()), 3)
+        return Generated(samples * gain, [memory.clip_ids[c] for c in drawn_on], misread, share)

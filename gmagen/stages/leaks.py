@@ -4,19 +4,31 @@ import torch
 
 from gmagen import audio
 from gmagen.corpora.checks import Checked, shared_audio
+from gmagen.errors import raise_problems
 from gmagen.quality.copies import fingerprint, is_same_recording
 from gmagen.stages.corpus import Corpus
 
-_WORTH_COMPARING = 0.9  # fingerprint similarity
+_WORTH_COMPARING = 0.7  # fingerprint similarity
+_MAX_REPEAT_SHARE = 0.05
+_REFUSAL = "The test set shares audio with training"
 
 
-def leaks(test: list[Checked], corpus: Corpus, others: dict[str, list[Checked]]) -> list[str]:
-    """The test clips that some arm would learn from, even in another format or at another level."""
+def screen(
+    test: list[Checked], corpus: Corpus, others: dict[str, list[Checked]]
+) -> tuple[list[Checked], dict[str, str]]:
+    """Refuse a test set that shares audio with any arm.
+
+    Public corpora hold the odd recording twice, cropped or encoded differently. A few of those
+    are left out instead: they come back by id, with the clip that each repeats.
+    """
     known = corpus.train + corpus.dev + corpus.extra
     names = [f"{clip.split} clip {clip.utterance.id}" for clip in known]
-    prints = torch.stack([clip.fingerprint for clip in known]).float().numpy()
     digests = {clip.audio_digest: clip.utterance.place for arm in others.values() for clip in arm}
     digests |= {clip.audio_digest: name for clip, name in zip(known, names, strict=True)}
+    raise_problems(_REFUSAL, shared_audio(test, digests))
+
+    prints = torch.stack([clip.fingerprint for clip in known]).float().numpy()
+    repeats = {}
     for clip in test:
         samples = audio.read_speech(clip.utterance.audio)
         similarity = prints @ fingerprint(samples)
@@ -24,8 +36,11 @@ def leaks(test: list[Checked], corpus: Corpus, others: dict[str, list[Checked]])
         if similarity[nearest] > _WORTH_COMPARING and is_same_recording(
             samples, audio.read_speech(known[nearest].utterance.audio)
         ):
-            digests.setdefault(clip.audio_digest, names[nearest])
-    return shared_audio(test, digests)
+            repeats[clip.audio_digest] = names[nearest]
+    if len(repeats) > _MAX_REPEAT_SHARE * len(test):
+        raise_problems(_REFUSAL, shared_audio(test, repeats))
+    left_out = {c.utterance.id: repeats[c.audio_digest] for c in test if c.audio_digest in repeats}
+    return [clip for clip in test if clip.audio_digest not in repeats], left_out
 
 
 def shared_speakers(test: list[Checked], corpus: Corpus) -> list[str] | None:

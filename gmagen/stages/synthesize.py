@@ -100,4 +100,5 @@ class Synthesizer:
             "seed": seed,
             "sources": clip.sources,
             "misread_pieces": clip.misread_pieces,
+            "largest_share": clip.largest_share,
         }
