@@ -54,7 +54,7 @@ class T2ASettings(Section):
 
 class SynthesisSettings(Section):
     temperature: float = Field(default=0.7, gt=0)
-    attempts: int = Field(default=4, ge=1)
+    attempts: int = Field(default=8, ge=1)
     source_choices: int = Field(default=12, ge=1)
     variety: float = Field(default=0.3, ge=0)
     effects: float = Field(default=1.0, ge=0, le=2)
@@ -63,7 +63,7 @@ class SynthesisSettings(Section):
 
 class FilterSettings(Section):
     steps: int | None = Field(default=None, ge=0)
-    dev_reject_share: float = Field(default=0.05, ge=0, lt=1)
+    dev_reject_share: float = Field(default=0.2, ge=0, lt=1)
     max_copy_similarity: float = Field(default=0.95, gt=0, le=1)
 
 

@@ -110,9 +110,12 @@ class LabelToToken(nn.Module):
         vectors = [
             self._text_vector(text)
             for part, after in zip(parts, following, strict=True)
-            for text in (part.word or f"<{label.intent}>", part.slot_type or ".", after)
+            for text in (part.word or label.intent, part.slot_type or ".", after)
         ]
-        return self.audio.mark(torch.stack(vectors).view(len(parts), -1))
+        said, others = torch.stack(vectors).view(len(parts), 3, -1).split([1, 2], 1)
+        # Negated for a carrier, so that an intent is told from a word that is spelt the same.
+        signs = torch.tensor([1.0 if part.word else -1.0 for part in parts], device=self.device)
+        return self.audio.mark(torch.cat([said * signs[:, None, None], others], 1).flatten(1))
 
     def loss(self, examples: list[tuple[str, Script]]) -> Tensor:
         """Mean cross-entropy of each script's tokens, given its prompt."""

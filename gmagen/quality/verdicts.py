@@ -32,7 +32,7 @@ def reasons(row: dict[str, Any], scores: dict[str, Any], limits: Limits) -> list
         return [scores["defect"]]
     found = label_faults(Label.from_json(row), Label.from_json(scores["heard"]))
     if not found and scores["confidence"] < limits.min_confidence:
-        found.append(f"unclear: confidence is below {limits.min_confidence:.2f}")
+        found.append(f"unclear: confidence is below {limits.min_confidence:.4f}")
     if row["misread_pieces"]:
         found.append("misread: its tokens were voiced as other words")
     if scores["seconds"] > limits.max_seconds:

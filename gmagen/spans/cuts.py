@@ -27,9 +27,11 @@ def cut_spans(alignment: Alignment, rate_hz: float, levels_db: np.ndarray) -> li
         spans.append(Span(slot, word, *times, round(clarity, 3)))
     spans[-1] = spans[-1]._replace(end_s=len(levels_db) * WINDOW_S)
     spans = _share_out_slivers(spans, levels_db)
-    # A clip in one piece could only be copied whole.
-    longest_s = min(_MAX_CARRIER_S, 0.9 * spans[-1].end_s)
-    pieces = [piece for span in spans for piece in _pieces(span, longest_s, levels_db)]
+    if not alignment.words and spans[0].end_s <= 2 * _MAX_CARRIER_S:
+        # In one piece a short command could only be copied whole. Every take is cut near its
+        # middle, so that halves of two takes neither repeat nor lose a syllable.
+        return _halves(spans[0], 0.46, levels_db)
+    pieces = [piece for span in spans for piece in _pieces(span, levels_db)]
     return _without_pauses(pieces, levels_db)
 
 
@@ -69,10 +71,13 @@ def _share_out_slivers(spans: list[Span], levels_db: np.ndarray) -> list[Span]:
     return kept
 
 
-def _pieces(span: Span, longest_s: float, levels_db: np.ndarray) -> list[Span]:
-    seconds = span.end_s - span.start_s
-    if span.word or seconds <= longest_s:
+def _halves(span: Span, least_share: float, levels_db: np.ndarray) -> list[Span]:
+    least_s = least_share * (span.end_s - span.start_s)
+    cut_s = _quietest_s(levels_db, span.start_s + least_s, span.end_s - least_s)
+    return [span._replace(end_s=cut_s), span._replace(start_s=cut_s)]
+
+
+def _pieces(span: Span, levels_db: np.ndarray) -> list[Span]:
+    if span.word or span.end_s - span.start_s <= _MAX_CARRIER_S:
         return [span]
-    cut_s = _quietest_s(levels_db, span.start_s + seconds / 3, span.end_s - seconds / 3)
-    halves = (span._replace(end_s=cut_s), span._replace(start_s=cut_s))
-    return [piece for half in halves for piece in _pieces(half, longest_s, levels_db)]
+    return [piece for half in _halves(span, 1 / 3, levels_db) for piece in _pieces(half, levels_db)]

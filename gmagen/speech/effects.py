@@ -3,12 +3,13 @@
 import numpy as np
 
 from gmagen import audio
+from gmagen.records import Label
 from gmagen.speech.voice import BANDS, equalise
 
 _MAX_LOG_SPEED = 0.1
 _MAX_LOG_TEMPO = 0.1
 _CHANNEL_DB = 4.0
-_SNR_RANGE_DB = (20.0, 50.0)
+_SNR_RANGE_DB = (30.0, 60.0)
 _MAX_MASK = audio.RATE_HZ // 10
 _GRAIN, _SEEK = 480, 160
 
@@ -39,7 +40,7 @@ def _smooth_gains_db(rng: np.random.Generator, spread_db: float) -> np.ndarray:
     return np.interp(np.linspace(0, 5, BANDS), np.arange(6), rng.normal(0, spread_db, 6))
 
 
-def mask(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _mask(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """SpecAugment on the waveform, as the encoder takes no spectrogram: a band and a moment go."""
     gains_db, band = np.zeros(BANDS), rng.integers(BANDS)
     gains_db[band : band + rng.integers(4)] = -40
@@ -49,14 +50,25 @@ def mask(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return samples
 
 
-def perturb(samples: np.ndarray, rng: np.random.Generator, strength: float = 1.0) -> np.ndarray:
+def strength_for(label: Label, setting: float) -> float:
+    """A clip with no slots has nothing new to say, so its voice must differ more."""
+    return setting if label.slots else 2 * setting
+
+
+def perturb(samples: np.ndarray, rng: np.random.Generator, strength: float) -> np.ndarray:
     """A random pitch, rate, channel and background noise."""
     if not strength:
         return samples
-    speed, tempo = np.exp(strength * rng.uniform(-1, 1, 2) * (_MAX_LOG_SPEED, _MAX_LOG_TEMPO))
-    samples = change_tempo(change_speed(samples, speed), tempo / speed)
+    # Pitch and rate move together: parting them needs `change_tempo`, which blurs words.
+    samples = change_speed(samples, np.exp(strength * rng.uniform(-1, 1) * _MAX_LOG_SPEED))
     samples = equalise(samples, _smooth_gains_db(rng, strength * _CHANNEL_DB))
     colour_db = _smooth_gains_db(rng, _CHANNEL_DB) - np.linspace(0, rng.uniform(0, 25), BANDS)
     noise = equalise(rng.standard_normal(len(samples), np.float32), colour_db)
     level = strength * audio.speech_level(samples) * 10 ** (-rng.uniform(*_SNR_RANGE_DB) / 20)
     return samples + noise * np.float32(level / noise.std())
+
+
+def classical(samples: np.ndarray, rng: np.random.Generator, strength: float) -> np.ndarray:
+    """All that `perturb` does, with a separate change of rate and SpecAugment on top."""
+    samples = change_tempo(samples, np.exp(rng.uniform(-1, 1) * _MAX_LOG_TEMPO))
+    return _mask(perturb(samples, rng, max(strength, 1.0)), rng)

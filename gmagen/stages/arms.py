@@ -13,7 +13,7 @@ from gmagen.corpora.checks import Checked, check_manifest
 from gmagen.errors import GmagenError
 from gmagen.files import derive_seed, digest, read_jsonl
 from gmagen.records import Clip, Label
-from gmagen.speech.effects import mask, perturb
+from gmagen.speech.effects import classical, strength_for
 from gmagen.stages.corpus import Corpus
 from gmagen.stages.filter import filter_clips
 from gmagen.stages.synthesize import Synthesizer
@@ -56,19 +56,19 @@ def check_comparisons(named: list[str], problems: list[str]) -> dict[str, list[C
     return arms
 
 
-def classical_arm(corpus: Corpus, count: int, seed: int) -> Arm:
+def classical_arm(corpus: Corpus, count: int, seed: int, effects: float) -> Arm:
     """As many perturbed copies as gmagen made clips, and at least one of each real clip."""
 
-    def perturbed(original: Item, copy_seed: int) -> np.ndarray:
-        rng = np.random.default_rng(copy_seed)
-        return mask(perturb(original.samples(), rng), rng)
+    def perturbed(original: Item, copy_seed: int, strength: float) -> np.ndarray:
+        return classical(original.samples(), np.random.default_rng(copy_seed), strength)
 
     copies = []
     for index in range(max(count, len(corpus.train))):
         original = item_of(corpus.train[index % len(corpus.train)])
         copy_seed = derive_seed(seed, "classical", index)
-        samples = partial(perturbed, original, copy_seed)
-        copies.append(Item(digest([original.key, copy_seed]), original.label, samples))
+        strength = strength_for(original.label, effects)
+        samples = partial(perturbed, original, copy_seed, strength)
+        copies.append(Item(digest([original.key, copy_seed, strength]), original.label, samples))
     return Arm(copies)
 
 

@@ -42,7 +42,9 @@ def evaluate(run: Run, test_path: Path, compare: list[str], ablate: bool, fine_t
     settings = run.settings.evaluation
     arms = {
         "real": Arm([]),
-        "classical": arm_kinds.classical_arm(corpus, made, run.settings.seed),
+        "classical": arm_kinds.classical_arm(
+            corpus, made, run.settings.seed, run.settings.synthesis.effects
+        ),
         "gmagen": arm_kinds.gmagen_arm(run, corpus),
         **{name: Arm([item_of(clip) for clip in clips]) for name, clips in others.items()},
         **(arm_kinds.ablation_arms(run, corpus, run.folder / FOLDER) if ablate else {}),

@@ -132,7 +132,7 @@ class Filter:
         for index, heard, confidence in zip(
             features, self._listener.predict(clips), confidences, strict=True
         ):
-            scores[index] |= {"confidence": round(confidence, 4), "heard": heard.to_json()}
+            scores[index] |= {"confidence": round(confidence, 5), "heard": heard.to_json()}
         return scores
 
     @cached_property

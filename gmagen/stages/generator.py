@@ -15,7 +15,7 @@ from gmagen.models.render import render_runs, render_tokens, revoice
 from gmagen.models.search import Reading, Search
 from gmagen.models.t2a import TokenToAudio
 from gmagen.records import Label
-from gmagen.speech.effects import perturb
+from gmagen.speech.effects import perturb, strength_for
 from gmagen.store import L2T, T2A, Run
 from gmagen.tokens.codec import load_tokenizer
 
@@ -45,7 +45,10 @@ class Generator:
 
     def generate(self, labels: list[Label], seeds: list[int]) -> list[Generated]:
         readings = self._write_tokens(labels, seeds)
-        return [self._voice(*reading, seed) for reading, seed in zip(readings, seeds, strict=True)]
+        return [
+            self._voice(label, *reading, seed)
+            for label, reading, seed in zip(labels, readings, seeds, strict=True)
+        ]
 
     def _write_tokens(self, labels: list[Label], seeds: list[int]) -> list[tuple[Reading, int]]:
         """Draw again where the tokens would be voiced as other words: it is cheap before audio."""
@@ -64,7 +67,7 @@ class Generator:
                 break
         return [best[i] for i in range(len(labels))]
 
-    def _voice(self, reading: Reading, misread: int, seed: int) -> Generated:
+    def _voice(self, label: Label, reading: Reading, misread: int, seed: int) -> Generated:
         settings, memory = self._settings, self._memory
         rng, noise = random.Random(seed), np.random.default_rng(seed)
         clips = range(len(memory.clip_ids))
@@ -78,7 +81,7 @@ class Generator:
             other = rng.randrange(len(clips) + len(self._voices)) - len(clips)
             if other >= 0:
                 samples = revoice(samples, memory.voice[choice.source].numpy(), self._voices[other])
-            samples = perturb(samples, noise, settings.effects)
+            samples = perturb(samples, noise, strength_for(label, settings.effects))
         gain = min(audio.SPEECH_LEVEL / audio.speech_level(samples), _PEAK / abs(samples).max())
         drawn_on = dict.fromkeys([choice.source, *memory.clip[choice.runs].tolist()])
         copied_s = memory.clip[choice.runs].bincount(memory.seconds[choice.runs])

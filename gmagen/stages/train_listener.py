@@ -21,6 +21,7 @@ _BATCH = 16
 _LEARNING_RATE = 3e-3
 _SWAP_SHARE, _DROP_SHARE = 0.6, 0.1
 _DEV_CLIPS = 256
+_MAX_THRESHOLD = 0.999  # or a tiny, easy dev set would have nearly every clip rejected
 
 
 class _Remixer:
@@ -73,9 +74,8 @@ def ensure_listener(run: Run, corpus: Corpus) -> tuple[Listener, float]:
     model = Listener.load(run.path(LISTENER)).to(device)
     heard = zip(model.predict(features), labels, model.confidences(features, labels), strict=True)
     right = [confidence for got, label, confidence in heard if got.sorted() == label.sorted()]
-    # The cap matters where dev is tiny or easy: near 1, confidence no longer ranks clips.
     threshold = np.quantile(right, run.settings.filter.dev_reject_share) if right else 0.0
-    return model, min(float(threshold), 0.9)
+    return model, min(float(threshold), _MAX_THRESHOLD)
 
 
 def _train(
