@@ -14,6 +14,10 @@ import numpy as np
 from gmagen import audio
 from gmagen.files import write_bytes, write_jsonl
 from gmagen.records import Label
+from gmagen.speech.voice import BANDS
+
+# Between two voices, 3 dB across the spectrum counts as much as 12% in pitch.
+VOICE_SCALE = np.append(np.full(BANDS, 3 * BANDS**0.5), 0.12)
 
 # Makes torch, oneDNN and MKL leave AVX-512 alone, and with it bf16.
 AVX2_ONLY = {

@@ -10,13 +10,13 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from common import write_corpus
+from common import VOICE_SCALE, write_corpus
 
 from gmagen import audio
+from gmagen.opening import open_run
 from gmagen.records import CARRIER, Clip, Label, Slot
 from gmagen.speech import voice
 from gmagen.stages.corpus import load_corpus
-from gmagen.store import open_run
 
 FADE = np.linspace(0, 1, 80, dtype=np.float32)
 
@@ -42,9 +42,7 @@ def main() -> None:
     with open_run(None, {"run": args.run}) as run:
         clips = [clip for clip in load_corpus(run).train if clip.spans]
     waves = [audio.read_speech(clip.utterance.audio) for clip in clips]
-    # 3 dB across the spectrum counts as much as 12% in pitch.
-    scale = np.append(np.full(voice.BANDS, 3 * voice.BANDS**0.5), 0.12)
-    voices = [voice.measure(wave) / scale for wave in waves]
+    voices = [voice.measure(wave) / VOICE_SCALE for wave in waves]
     layouts = [cut(clip, wave) for clip, wave in zip(clips, waves, strict=True)]
     takes: dict[str, dict[Slot, list[tuple[int, np.ndarray]]]] = defaultdict(dict)
     for number, layout in enumerate(layouts):

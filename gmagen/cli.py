@@ -42,7 +42,7 @@ Count = Annotated[int | None, Option("--n", help="How many clips to synthesize."
 def _open(
     config: Path | None, starts: bool = False, **flags: object
 ) -> AbstractContextManager["Run"]:
-    from gmagen.store import open_run
+    from gmagen.opening import open_run
 
     return open_run(config, flags, starts=starts)
 

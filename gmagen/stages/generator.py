@@ -20,6 +20,7 @@ from gmagen.store import L2T, T2A, Run
 from gmagen.tokens.codec import load_tokenizer
 
 _PEAK = 0.98
+_MIN_SAMPLES = int(2 * audio.MIN_CLIP_S * audio.RATE_HZ)  # still readable once sped up
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Generator:
             samples = render_tokens(memory, choice.runs, self._tokenizer)
         else:
             samples = render_runs(memory, choice.runs, choice.source)
+        samples = np.pad(samples, (0, max(_MIN_SAMPLES - len(samples), 0)))
         if self._vary_source:
             other = rng.randrange(len(clips) + len(self._voices)) - len(clips)
             if other >= 0:

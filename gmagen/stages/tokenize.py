@@ -43,6 +43,7 @@ def tokenize(run: Run, data: Data) -> None:
     total_s = sum(clip.seconds for clip in clips)
     ui.announce(f"Tokenizing {ui.duration(total_s)} of audio", total_s * _BYTES_PER_SECOND)
 
+    resumed = shard_path(run, 0).exists()
     streams = _encode(run, clips, tokenizer, encoder)
     torch.manual_seed(derive_seed(run.settings.seed, "spans"))
     taught = [streams[f"{i}.features"] for i, split in enumerate(splits) if split != "dev"]
@@ -93,7 +94,7 @@ def tokenize(run: Run, data: Data) -> None:
             ),
             "Speech": f"{ui.duration(sum(seconds))} after trimming",
             **({"Too short for their labels": ui.some(too_short)} if too_short else {}),
-            "Time": ui.speed(total_s, elapsed_s),
+            "Time": ui.duration(elapsed_s) if resumed else ui.speed(total_s, elapsed_s),
             "Run folder": run.folder,
         },
     )
