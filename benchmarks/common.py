@@ -47,7 +47,7 @@ def gmagen(*arguments: object) -> Cost:
 
 
 def listen(judge: Path, manifest: Path, *options: object) -> dict[str, Any]:
-    """The judge takes a manifest, and prints JSON with `exact` on its last line."""
+    """The judge takes a manifest and --sample N, and prints JSON with `exact` on its last line."""
     command = [sys.executable, judge, manifest, *options]
     printed = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True)
     return json.loads(printed.stdout.splitlines()[-1])

@@ -15,7 +15,7 @@ from common import AVX2_ONLY, gmagen, listen, machine, timed
 from gmagen.files import read_json, read_jsonl, write_json
 from gmagen.records import Label
 
-UNTRAINED_CLIPS = 128
+UNTRAINED_CLIPS, UNTRAINED_JUDGED = 128, 64
 
 
 def audio_seconds(manifest: Path) -> float:
@@ -91,7 +91,8 @@ def main() -> None:
     report(filtered=listen(args.judge, run / "filtered" / "manifest.jsonl"))
     report(unfiltered=listen(args.judge, run / "synthetic" / "manifest.jsonl"))
     for model in ("l2t", "t2a"):
-        report(**{f"untrained_{model}": listen(args.judge, synthesize_untrained(run, model))})
+        manifest = synthesize_untrained(run, model)
+        report(**{f"untrained_{model}": listen(args.judge, manifest, "--sample", UNTRAINED_JUDGED)})
     print(json.dumps(results, indent=1))
 
 

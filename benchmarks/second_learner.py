@@ -54,10 +54,13 @@ class Classifiers(nn.Module):
         self.classes = {n: sorted({label.get(n, "") for _, label in examples}) for n in names}
         self.body = nn.Sequential(
             nn.Conv1d(examples[0][0].shape[1], 128, 1),
+            nn.BatchNorm1d(128),
             nn.ReLU(),
             nn.Conv1d(128, 128, 5, padding=2),
+            nn.BatchNorm1d(128),
             nn.ReLU(),
             nn.Conv1d(128, 128, 5, padding=8, dilation=4),
+            nn.BatchNorm1d(128),
             nn.ReLU(),
             nn.Conv1d(128, sum(map(len, self.classes.values())), 1),
         )
@@ -75,7 +78,9 @@ class Classifiers(nn.Module):
 
     @torch.no_grad()
     def exact_match(self, examples: Examples) -> float:
+        self.eval()
         chosen = zip(*(logits.argmax(1).tolist() for logits in self(examples)), strict=True)
+        self.train()
         heard = [
             {
                 name: values[i]
