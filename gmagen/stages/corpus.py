@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 
@@ -11,6 +11,8 @@ from gmagen.records import Clip, Label, Span, Utterance
 from gmagen.stages.data import require_tokens
 from gmagen.store import TOKENS, Run
 from gmagen.tensors import read_tensors
+
+T = TypeVar("T")
 
 SHARD_CLIPS = 128
 STREAMS = ("semantic", "acoustic", "features", "fingerprint")
@@ -33,8 +35,12 @@ class Corpus:
         return [clip for clip in self.train + self.extra if clip.spans]
 
     def aligned_dev(self, limit: int) -> list[Clip]:
-        aligned = [clip for clip in self.dev if clip.spans]
-        return aligned[:: len(aligned) // limit + 1]
+        return at_most([clip for clip in self.dev if clip.spans], limit)
+
+
+def at_most(items: list[T], limit: int) -> list[T]:
+    """Evenly spaced, as a manifest is often sorted by intent or speaker."""
+    return items[:: len(items) // limit + 1]
 
 
 def shard_path(run: Run, shard: int) -> Path:

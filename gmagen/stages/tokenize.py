@@ -17,7 +17,7 @@ from gmagen.spans import aligner
 from gmagen.spans.basis import centred, fit_basis
 from gmagen.spans.cuts import cut_spans
 from gmagen.speech import voice
-from gmagen.stages.corpus import SHARD_CLIPS, shard_path
+from gmagen.stages.corpus import SHARD_CLIPS, at_most, shard_path
 from gmagen.stages.data import Data
 from gmagen.store import TOKENS, Run
 from gmagen.tensors import read_tensors, write_tensors
@@ -47,7 +47,7 @@ def tokenize(run: Run, data: Data) -> None:
     streams = _encode(run, clips, tokenizer, encoder)
     torch.manual_seed(derive_seed(run.settings.seed, "spans"))
     taught = [streams[f"{i}.features"] for i, split in enumerate(splits) if split != "dev"]
-    basis = fit_basis(taught[:: len(taught) // _BASIS_CLIPS + 1])
+    basis = fit_basis(at_most(taught, _BASIS_CLIPS))
     spans = _find_spans(clips, splits, streams, basis, encoder)
     if not any(found for found, split in zip(spans, splits, strict=True) if split == "train"):
         raise GmagenError("Every training clip is too short to say its slot values.")

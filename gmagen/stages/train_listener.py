@@ -13,7 +13,7 @@ from gmagen.hardware import choose_device
 from gmagen.models.listener import Listener, dev_error
 from gmagen.models.training import fit, steps_for
 from gmagen.records import CARRIER, Clip, Label, Slot
-from gmagen.stages.corpus import Corpus
+from gmagen.stages.corpus import Corpus, at_most
 from gmagen.store import LISTENER, Run
 from gmagen.tokens.streams import frames_between
 
@@ -67,7 +67,7 @@ class _Remixer:
 def ensure_listener(run: Run, corpus: Corpus) -> tuple[Listener, float]:
     """The run's judge, trained if need be, and the confidence that a clip must reach."""
     device = choose_device(run.settings.device)
-    dev = corpus.dev[:: len(corpus.dev) // _DEV_CLIPS + 1]
+    dev = at_most(corpus.dev, _DEV_CLIPS)
     features, labels = [clip.features for clip in dev], [clip.label for clip in dev]
     if not run.is_current(LISTENER):
         _train(run, corpus, features, labels, device)

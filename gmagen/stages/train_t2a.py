@@ -17,7 +17,7 @@ from gmagen.models.t2a_loss import meaning_loss, take_loss
 from gmagen.models.training import fit, steps_for
 from gmagen.records import Clip
 from gmagen.spans.basis import centred
-from gmagen.stages.corpus import Corpus, load_corpus
+from gmagen.stages.corpus import Corpus, at_most, load_corpus
 from gmagen.store import T2A, Run
 from gmagen.tokens.codec import load_tokenizer
 
@@ -83,7 +83,7 @@ def train_t2a(run: Run) -> None:
 
 def _record(run: Run, corpus: Corpus, clips: list[Clip], dev: list[Clip]) -> list[Recording]:
     tokenizer = load_tokenizer(run.settings.tokenizer.codec, choose_device(run.settings.device))
-    sample = clips[:: len(clips) // 500 + 1]
+    sample = at_most(clips, 500)
     shrink = _principal_parts(torch.cat([tokenizer.acoustic_vectors(c.acoustic) for c in sample]))
     return [
         Recording(

@@ -13,7 +13,7 @@ from gmagen.models.learner import Example, Learner, Lessons, load_tuned_encoder,
 from gmagen.models.listener import Listener
 from gmagen.records import Clip, Label
 from gmagen.stages.arms import Arm, Item, item_of
-from gmagen.stages.corpus import Corpus
+from gmagen.stages.corpus import Corpus, at_most
 from gmagen.store import TOKENS, Run, read_versioned, write_versioned
 from gmagen.tensors import read_tensors, write_tensors
 from gmagen.tokens.encoder import SpeechEncoder
@@ -61,7 +61,7 @@ class Trials:
 
     def _train(self, title: str, arm: Arm, seed: int, folder: Path) -> None:
         corpus = self._corpus
-        dev = corpus.dev[:: len(corpus.dev) // _DEV_CLIPS + 1]
+        dev = at_most(corpus.dev, _DEV_CLIPS)
         lessons = Lessons(
             self._real(corpus.train), self.examples(arm.added), self._real(dev), arm.two_stage
         )
