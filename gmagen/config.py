@@ -22,6 +22,20 @@ class Section(BaseModel):
     )
 
 
+class CorpusSettings(Section):
+    format: str | None = None
+    skip_bad: bool = False
+    language: str | None = None
+    id_column: str | None = None
+    audio_column: str | None = None
+    intent_column: str | None = None
+    speaker_column: str | None = None
+    split_column: str | None = None
+    slot_columns: list[str] | None = None
+    tokens_column: str | None = None
+    tags_column: str | None = None
+
+
 class TokenizerSettings(Section):
     codec: str = "kyutai/mimi"
     encoder: str = "facebook/wav2vec2-base-960h"
@@ -81,6 +95,7 @@ class Settings(Section):
     n: int | None = Field(default=None, ge=1, le=MAX_CLIPS)
     seed: int = Field(default=0, ge=0)
     device: str = "auto"
+    corpus: CorpusSettings = CorpusSettings()
     tokenizer: TokenizerSettings = TokenizerSettings()
     strategies: Strategies = Strategies()
     l2t: L2TSettings = L2TSettings()

@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -58,9 +59,7 @@ class Lessons:
     two_stage: bool
 
 
-def teach(
-    title: str, learner: Learner, lessons: Lessons, steps: int, seed: int
-) -> dict[str, float]:
+def teach(title: str, learner: Learner, lessons: Lessons, steps: int, seed: int) -> dict[str, Any]:
     """Train on all the clips. With two stages, the last steps see only the real ones."""
     rng, taken = random.Random(seed), 0
     pooled = lessons.added + lessons.real

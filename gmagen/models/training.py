@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +27,7 @@ def fit(
     steps: int,
     learning_rate: float,
     pretrained: nn.Module | None = None,
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Train, and leave the model at its lowest dev error, the starting point included.
 
     `pretrained` is a part of the model that learns far more slowly than the rest.
@@ -40,12 +41,17 @@ def fit(
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
     best = {"step": 0.0, "dev_error": math.inf}
     best_weights: list[Tensor] = list(weights)
+    curve: list[dict[str, float | None]] = []
+    losses: list[Tensor] = []
 
     def check(step: int) -> None:
         nonlocal best, best_weights
         model.eval()
         with torch.no_grad():
             error = dev_error()
+        mean_loss = float(torch.stack(losses).mean()) if losses else None
+        curve.append({"step": step, "train_loss": mean_loss, "dev_error": error})
+        losses.clear()
         if error <= best["dev_error"]:
             best = {"step": step, "dev_error": error}
             best_weights = [weight.detach().clone() for weight in weights]
@@ -60,6 +66,7 @@ def fit(
         loss = batch_loss()
         if not loss.isfinite():
             raise GmagenError(f"{title} diverged at step {step}. Lower its learning rate.")
+        losses.append(loss.detach())
         optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(weights, 1.0)
@@ -70,4 +77,4 @@ def fit(
     with torch.no_grad():
         for weight, value in zip(weights, best_weights, strict=True):
             weight.copy_(value)
-    return {**best, "steps": steps}
+    return {**best, "steps": steps, "curve": curve}

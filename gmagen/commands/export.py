@@ -1,0 +1,5 @@
+"""The command that writes clips for other trainers."""
+
+from typer import Typer
+
+app = Typer()

@@ -1,0 +1,139 @@
+"""The commands that make clips."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option, Typer
+
+from gmagen.commands.options import (
+    Config,
+    Count,
+    Data,
+    Dev,
+    Device,
+    Extra,
+    Format,
+    RunFolder,
+    Seed,
+    SkipBad,
+    Voices,
+    corpus_flags,
+    open_with,
+)
+from gmagen.errors import GmagenError
+
+app = Typer()
+
+
+@app.command()
+def tokenize(
+    data: Data = None,
+    dev: Dev = None,
+    extra: Extra = None,
+    voices: Voices = None,
+    layout: Format = None,
+    skip_bad: SkipBad = False,
+    run: RunFolder = None,
+    config: Config = None,
+    seed: Seed = None,
+    device: Device = None,
+) -> None:
+    """Check the data, turn it into tokens, and find where each slot is said."""
+    from gmagen.stages.data import check_data
+
+    inputs: dict[str, Any] = {"data": data, "dev": dev, "extra": extra, "voices": voices}
+    inputs |= corpus_flags(layout, skip_bad)
+    with open_with(config, starts=True, run=run, seed=seed, device=device, **inputs) as opened:
+        checked = check_data(opened.settings)
+        from gmagen.stages.tokenize import tokenize
+
+        tokenize(opened, checked)
+
+
+@app.command()
+def train_l2t(
+    run: RunFolder = None, config: Config = None, seed: Seed = None, device: Device = None
+) -> None:
+    """Train the label-to-token LM."""
+    with open_with(config, run=run, seed=seed, device=device) as opened:
+        from gmagen.stages.train_l2t import train_l2t
+
+        train_l2t(opened)
+
+
+@app.command()
+def train_t2a(
+    run: RunFolder = None, config: Config = None, seed: Seed = None, device: Device = None
+) -> None:
+    """Train the token-to-audio LM."""
+    with open_with(config, run=run, seed=seed, device=device) as opened:
+        from gmagen.stages.train_t2a import train_t2a
+
+        train_t2a(opened)
+
+
+@app.command()
+def synthesize(
+    n: Count = None,
+    labels: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Voice these labels: each once, or in turn up to --n."),
+    ] = None,
+    run: RunFolder = None,
+    config: Config = None,
+    seed: Seed = None,
+    device: Device = None,
+) -> None:
+    """Make new clips. Trains the token-to-audio LM if there is none yet."""
+    with open_with(config, n=n, run=run, seed=seed, device=device) as opened:
+        if not labels and not opened.settings.n:
+            raise GmagenError("Say how many clips to make, with --n N.")
+        from gmagen.stages.synthesize import synthesize
+
+        synthesize(opened, n if labels else opened.settings.n, labels)
+
+
+@app.command("filter")
+def filter_clips(
+    run: RunFolder = None, config: Config = None, seed: Seed = None, device: Device = None
+) -> None:
+    """List the clips that say their label, and why the others fail. Deletes nothing."""
+    with open_with(config, run=run, seed=seed, device=device) as opened:
+        from gmagen.stages.filter import filter_clips
+
+        filter_clips(opened)
+
+
+@app.command("run")
+def run_all(
+    data: Data = None,
+    n: Count = None,
+    keep: Annotated[
+        int | None, Option(min=1, help="Go on until this many clips have passed the filter.")
+    ] = None,
+    dev: Dev = None,
+    extra: Extra = None,
+    voices: Voices = None,
+    layout: Format = None,
+    skip_bad: SkipBad = False,
+    run: RunFolder = None,
+    config: Config = None,
+    seed: Seed = None,
+    device: Device = None,
+) -> None:
+    """Run every stage from tokenize to filter, skipping what is up to date."""
+    from gmagen.models.prompts import load_templates
+    from gmagen.stages.data import check_data
+
+    if n is not None and keep:
+        raise GmagenError("Pass --n or --keep, not both.")
+    inputs: dict[str, Any] = {"data": data, "dev": dev, "extra": extra, "voices": voices}
+    inputs |= corpus_flags(layout, skip_bad)
+    with open_with(config, starts=True, n=n, run=run, seed=seed, device=device, **inputs) as opened:
+        if not keep and not opened.settings.n:
+            raise GmagenError("Say how many clips to make, with --n N or --keep K.")
+        load_templates(opened.settings.l2t.prompts)  # A bad one should not wait for tokenizing.
+        checked = check_data(opened.settings)
+        from gmagen.pipeline import run_all
+
+        run_all(opened, checked, keep)

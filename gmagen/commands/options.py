@@ -1,0 +1,47 @@
+"""Options that several commands take."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from gmagen.store import Run
+
+RunFolder = Annotated[
+    Path | None, Option("--run", metavar="DIR", help="The run folder; gmagen-run by default.")
+]
+Config = Annotated[Path | None, Option(metavar="FILE", help="Settings on top of gmagen.yaml.")]
+Seed = Annotated[int | None, Option(help="Seeds every random choice; 0 by default.")]
+Device = Annotated[str | None, Option(help="auto (the default), cpu, cuda or cuda:1.")]
+Data = Annotated[Path | None, Argument(help="Labelled clips: a manifest, table or folder.")]
+Dev = Annotated[
+    Path | None, Option(metavar="FILE", help="Dev clips. By default, some of DATA is held out.")
+]
+Extra = Annotated[
+    Path | None, Option(metavar="MANIFEST", help="Labelled audio that is not real, such as TTS.")
+]
+Voices = Annotated[
+    Path | None, Option(metavar="DIR", help="Unlabelled recordings, as more source voices.")
+]
+Format = Annotated[
+    str | None,
+    Option("--format", metavar="NAME", help="The data's layout. By default it is recognised."),
+]
+SkipBad = Annotated[
+    bool, Option("--skip-bad", help="Leave out bad rows and files instead of stopping.")
+]
+Count = Annotated[int | None, Option("--n", help="How many clips to synthesize.")]
+
+
+def open_with(
+    config: Path | None, starts: bool = False, **flags: object
+) -> AbstractContextManager["Run"]:
+    from gmagen.opening import open_run
+
+    return open_run(config, flags, starts=starts)
+
+
+def corpus_flags(layout: str | None, skip_bad: bool) -> dict[str, Any]:
+    return {"corpus.format": layout, "corpus.skip_bad": skip_bad or None}

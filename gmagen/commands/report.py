@@ -1,0 +1,5 @@
+"""The command that writes the listening page."""
+
+from typer import Typer
+
+app = Typer()

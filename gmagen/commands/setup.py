@@ -1,0 +1,5 @@
+"""The commands that prepare for a run."""
+
+from typer import Typer
+
+app = Typer()
