@@ -49,6 +49,12 @@ def render_runs(memory: Memory, runs: list[int], source: int) -> np.ndarray:
     return result
 
 
+def run_bounds(memory: Memory, runs: list[int]) -> list[float]:
+    """Where each run starts in the waveform, and where the last ends, as shares of its length."""
+    ends_s = memory.seconds[runs].cumsum(0)
+    return [0.0, *(ends_s / ends_s[-1]).tolist()]
+
+
 def render_tokens(memory: Memory, runs: list[int], tokenizer: Tokenizer) -> np.ndarray:
     """The runs' acoustic tokens through the decoder in one pass. Cuts fall on whole frames."""
     frames = []

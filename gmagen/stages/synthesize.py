@@ -10,9 +10,10 @@ from gmagen import audio, ui
 from gmagen.files import derive_seed, read_jsonl, write_bytes, write_jsonl
 from gmagen.records import Label
 from gmagen.stages.corpus import Corpus, load_corpus
-from gmagen.stages.generator import Generated, Generator
+from gmagen.stages.generator import Generator
 from gmagen.stages.plan import plan_labels
 from gmagen.stages.train_t2a import train_t2a
+from gmagen.stages.voicing import Generated
 from gmagen.store import L2T, SYNTHETIC, T2A, Run
 
 SHARD_CLIPS = 128
@@ -90,11 +91,12 @@ class Synthesizer:
         clip_id = f"syn-{self._run.key(SYNTHETIC)[:6]}-{index:07d}"
         path = f"audio/{index // SHARD_CLIPS:05d}/{clip_id}.wav"
         write_bytes(self._folder / path, audio.wav_bytes(clip.samples))
-        return {
+        seconds = len(clip.samples) / audio.RATE_HZ
+        row = {
             "id": clip_id,
             "audio": path,
             **label.to_json(),
-            "duration": len(clip.samples) / audio.RATE_HZ,
+            "duration": seconds,
             "synthetic": True,
             "index": index,
             "seed": seed,
@@ -102,3 +104,9 @@ class Synthesizer:
             "misread_pieces": clip.misread_pieces,
             "largest_share": clip.largest_share,
         }
+        if clip.slot_bounds is not None:
+            row["spans"] = [
+                slot._asdict() | {"start_s": round(a * seconds, 3), "end_s": round(b * seconds, 3)}
+                for slot, (a, b) in zip(label.slots, clip.slot_bounds, strict=True)
+            ]
+        return row
