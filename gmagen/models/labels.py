@@ -1,4 +1,4 @@
-"""Which labels to voice: new combinations of the values seen with each intent."""
+"""Which labels to voice: new combinations of the values, and of their words, in each intent."""
 
 import itertools
 import math
@@ -7,13 +7,15 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from typing import TypeVar
 
-from gmagen.records import Label, Slot
+from gmagen.records import Label, Slot, is_wide
 
 T = TypeVar("T", bound=Hashable)
 
 _EDGE = ""  # stands for the start and the end of an utterance
 _ORDERS_TRIED = 120
 _UNSEEN_PAIR_WEIGHT = 0.002
+_LEAST_SHARED_ENDINGS = 2
+_MAX_VALUES_COMPARED = 500
 
 
 def _deck(counts: Counter[T], rng: random.Random) -> Iterator[T]:
@@ -47,6 +49,35 @@ class SlotOrder:
         return Label(label.intent, rng.choices(orders, weights)[0])
 
 
+def implied_values(seen: list[str]) -> list[str]:
+    """Values that nobody said, but that the seen ones imply. No more than there are seen ones.
+
+    If "next" and "this" both come before "week" and "month", then "next year" implies "this year",
+    provided that "year" has followed something else too, and so is a phrase of its own.
+    """
+    starts_of: dict[str, set[str]] = defaultdict(set)
+    for value in seen:
+        for at in range(1, len(value)):
+            if value[at] == " " or is_wide(value[at]):
+                starts_of[value[at:]].add(value[:at])
+    shared = Counter(
+        pair for starts in starts_of.values() for pair in itertools.permutations(starts, 2)
+    )
+    alike: dict[str, list[str]] = defaultdict(list)
+    for (start, other), count in shared.items():
+        if count >= _LEAST_SHARED_ENDINGS:
+            alike[start].append(other)
+    support = Counter(
+        other + ending
+        for ending, starts in starts_of.items()
+        if len(starts) > 1
+        for start in starts
+        for other in alike[start]
+        if other not in starts
+    )
+    return sorted(support, key=lambda value: (-support[value], value))[: len(seen)]
+
+
 def sample_labels(spoken: list[Label], seed: int) -> Iterator[Label]:
     """An endless stream with slots in spoken order. Asking for more never changes its start."""
     rng, order = random.Random(seed), SlotOrder(spoken)
@@ -56,6 +87,9 @@ def sample_labels(spoken: list[Label], seed: int) -> Iterator[Label]:
         shapes[label.intent][tuple(slot.type for slot in label.slots)] += 1
         for slot in label.slots:
             values[label.intent, slot.type][slot] += 1
+    for (_, kind), counts in values.items():
+        common = [slot.value for slot, _ in counts.most_common(_MAX_VALUES_COMPARED)]
+        counts.update(Slot(kind, value) for value in implied_values(common))
     shape_decks = {intent: _deck(counts, rng) for intent, counts in shapes.items()}
     value_decks = {key: _deck(counts, rng) for key, counts in values.items()}
 
