@@ -1,0 +1,127 @@
+"""`gmagen report`: a page of whatever the run holds, saying what is missing or stale."""
+
+import math
+import os
+import time
+from typing import Any
+
+from rich.filesize import decimal
+
+from gmagen import ui
+from gmagen.errors import GmagenError
+from gmagen.files import read_jsonl, write_bytes
+from gmagen.quality.metrics import METRICS
+from gmagen.report import page
+from gmagen.report.clips import choose_clips
+from gmagen.report.rows import Row, verdict_of
+from gmagen.report.tallies import tally
+from gmagen.stages.data import require_tokens
+from gmagen.store import FILTERED, L2T, LISTENER, SYNTHETIC, T2A, TOKENS, Run, Stage, read_versioned
+
+_TRAINED = {L2T: "Label-to-token LM", T2A: "Token-to-audio LM", LISTENER: "Filter's listener"}
+
+
+def write_report(run: Run) -> None:
+    started = time.monotonic()
+    if not run.is_done(TOKENS):
+        run.require(TOKENS)
+    real, made = read_jsonl(run.path(TOKENS) / "clips.jsonl"), _synthetic_rows(run)
+    content = {
+        "name": run.folder.name,
+        "notices": _notices(run),
+        "filtration": run.made_from(FILTERED).get("strategies.filtration", True),
+        "curves": _curves(run),
+        "evaluation": _evaluation(run, real, made),
+        **tally([row for row in real if row["split"] == "train"], made),
+    }
+    content |= choose_clips(
+        made, real, run.path(SYNTHETIC), run.settings.seed, page.room_left(content)
+    )
+    path, html = run.folder / "report.html", page.render(content)
+    write_bytes(path, html)
+    for notice in content["notices"]:
+        ui.note(notice)
+    ui.summary(
+        "Wrote the report",
+        {
+            "Clips": f"{len(content['browsed'])} of {len(made)} to hear, "
+            f"{len(content['sample'])} to mark",
+            "Time": ui.duration(time.monotonic() - started),
+            "Page": f"{path} ({decimal(len(html))})",
+        },
+    )
+
+
+def _summary(run: Run, stage: Stage) -> dict[str, Any]:
+    return dict((run.record(stage) or {}).get("summary", {}))
+
+
+def _synthetic_rows(run: Run) -> list[Row]:
+    """The filter's rows, and any that were made since. Their paths all hold from synthetic/."""
+    rows: list[Row] = []
+    if run.is_done(FILTERED):
+        for name in ("manifest.jsonl", "rejected.jsonl"):
+            rows += read_jsonl(run.path(FILTERED) / name)
+    if _summary(run, SYNTHETIC).get("clips", 0) > len(rows):
+        judged = {row["id"] for row in rows}
+        every = read_jsonl(run.path(SYNTHETIC) / "manifest.jsonl")
+        rows += [row for row in every if row["id"] not in judged]
+    return rows
+
+
+def _notices(run: Run) -> list[str]:
+    """What another command would refuse this run for."""
+    try:
+        require_tokens(run)
+        if run.require(FILTERED)["clips"] != run.require(SYNTHETIC)["clips"]:
+            raise run.stale(FILTERED, "the number of synthetic clips changed")
+    except GmagenError as error:
+        return [str(error).replace(f"{run.folder}{os.sep}", "")]
+    return []
+
+
+def _curves(run: Run) -> list[Row]:
+    curves = []
+    for stage, title in _TRAINED.items():
+        summary = _summary(run, stage)
+        if points := summary.get("curve"):
+            series = {
+                name: [
+                    (p["step"], p[name])
+                    for p in points
+                    if p[name] is not None and math.isfinite(p[name])
+                ]
+                for name in ("train_loss", "dev_error")
+            }
+            curves.append({"title": title, "best": summary["step"], **series})
+    return curves
+
+
+def _evaluation(run: Run, real: list[Row], made: list[Row]) -> Row | None:
+    path = run.folder / "evaluation.json"
+    if not path.exists():
+        return None
+    results = read_versioned(path)
+    arms, shared = results["arms"], results["shared_speakers"]
+    added = sum(verdict_of(row) == "kept" for row in made)
+    added += sum(row["split"] == "extra" for row in real)
+    key = run.key(FILTERED)
+    has_slots = any(row["slots"] for row in real)
+    metrics = list(METRICS) if has_slots else ["intent_accuracy"]
+    return {
+        "stale": arms["gmagen"]["added_clips"] != added or results.get("filtered", key) != key,
+        "test_clips": results["test_clips"],
+        "left_out": len(results["left_out"]),
+        "shared_speakers": None if shared is None else len(shared),
+        "seeds": len(arms["gmagen"]["seeds"]),
+        "metrics": [METRICS[metric] for metric in metrics],
+        "headline": metrics.index("exact_match") if has_slots else 0,
+        "arms": [
+            {"name": name, "added": arm["added_clips"], "scores": [arm[m] for m in metrics]}
+            for name, arm in arms.items()
+        ],
+        "gains": [
+            {"over": name, "by_metric": [gains[m] for m in metrics]}
+            for name, gains in arms["gmagen"]["gain_over"].items()
+        ],
+    }
