@@ -1,0 +1,59 @@
+"""Formats that hold the audio inside them. Each writer makes one shard."""
+
+import io
+import json
+import tarfile
+from pathlib import Path
+from typing import Any
+
+from gmagen.audio import RATE_HZ
+from gmagen.exports.clips import ExportClip
+
+_ROW_GROUP_CLIPS = 100  # A streaming reader holds a whole group in memory.
+_BUFFER_BYTES = 1 << 21
+
+
+def write_parquet(stem: Path, clips: list[ExportClip]) -> None:
+    import pyarrow as arrow  # Slow to import, and only this format needs it.
+    from pyarrow import parquet
+
+    text = arrow.string()
+    features = {"audio": {"_type": "Audio", "sampling_rate": RATE_HZ}}
+    schema = arrow.schema(
+        {
+            "audio": arrow.struct({"bytes": arrow.binary(), "path": text}),
+            "id": text,
+            "intent": text,
+            "slots": arrow.list_(arrow.struct({"type": text, "value": text})),
+            "speaker": text,
+            "duration": arrow.float64(),
+            "synthetic": arrow.bool_(),
+        },
+        {"huggingface": json.dumps({"info": {"features": features}})},
+    )
+    # Samples hardly compress and never repeat, so all three would only cost time.
+    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    with parquet.ParquetWriter(stem.with_suffix(".parquet"), schema, **plain) as writer:
+        for first in range(0, len(clips), _ROW_GROUP_CLIPS):
+            rows = [
+                {"audio": {"bytes": Path(c.wav).read_bytes(), "path": f"{c.id}.wav"}, **c.fields()}
+                for c in clips[first : first + _ROW_GROUP_CLIPS]
+            ]
+            writer.write_table(arrow.Table.from_pylist(rows, schema))
+
+
+def write_webdataset(stem: Path, clips: list[ExportClip]) -> None:
+    options: dict[str, Any] = {"format": tarfile.USTAR_FORMAT, "copybufsize": _BUFFER_BYTES}
+    with (
+        stem.with_suffix(".tar").open("wb", buffering=_BUFFER_BYTES) as file,
+        tarfile.open(fileobj=file, mode="w", **options) as archive,
+    ):
+        for clip in clips:
+            members = {
+                "wav": Path(clip.wav).read_bytes(),
+                "json": json.dumps(clip.fields(), ensure_ascii=False).encode(),
+            }
+            for suffix, content in members.items():
+                member = tarfile.TarInfo(f"{clip.id}.{suffix}")
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
