@@ -8,11 +8,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gmagen.audio import RATE_HZ
+from gmagen.errors import GmagenError
 from gmagen.exports.clips import ExportClip
 from gmagen.files import write_bytes, write_jsonl
 
 # Apostrophes in front count too, so that taking one away always gives the cell back.
 _FORMULA = re.compile(r"'*[=+\-@]")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:Z+-]+)?")
 
 
 def audio_path(clip: ExportClip) -> str:
@@ -83,6 +85,13 @@ def write_lhotse(folder: Path, name: str, clips: list[ExportClip], home: str) ->
 
 def write_audiofolder(folder: Path, name: str, clips: list[ExportClip], home: str) -> None:
     # The loader guesses each split's types and needs them to agree, so no `[]` and no null.
+    columns = {"intent": {c.label.intent for c in clips}, "speaker": {c.speaker for c in clips}}
+    for column, values in columns.items():
+        if all(_DATE.fullmatch(value or "") for value in values):
+            raise GmagenError(
+                f"Every {column} in {name} looks like a date, and audiofolder's loader would "
+                "turn it into one. Choose parquet."
+            )
     rows = (
         {
             "file_name": f"audio/{clip.id}.wav",

@@ -89,7 +89,7 @@ def _synthetic_clips(
     for row in _stream_rows(run.path(FILTERED) / "manifest.jsonl"):
         # A decoder should not meet one order of slots in real labels and another in these.
         row["slots"].sort(key=lambda slot: ranks.get(slot["type"], len(ranks)))
-        speaker = speakers[row["sources"][0]]
+        speaker = speakers.get(row["sources"][0])  # A model from another run has other sources.
         yield ExportClip(
             id=f"{codes[speaker]}-syn-{key}-{row['index']:08d}",
             split=SYNTHETIC,
