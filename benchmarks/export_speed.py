@@ -52,7 +52,7 @@ def measure(job: Callable[[Path], Cost], out: Path) -> dict[str, float]:
     cost = job(out)
     cpu_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     shutil.rmtree(out)
-    return {"wall_s": cost.seconds, "cpu_s": round(cpu_s, 1), "peak_gb": cost.peak_gb}
+    return {"wall_s": cost.seconds, "cpu_s": round(cpu_s, 1)}
 
 
 def main() -> None:

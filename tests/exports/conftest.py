@@ -1,5 +1,6 @@
 """A finished run whose labels a test can choose, since exporting never listens to a clip."""
 
+import ast
 import itertools
 import json
 import shutil
@@ -8,7 +9,7 @@ import pytest
 import soundfile
 
 from gmagen.files import read_jsonl, write_jsonl
-from gmagen.records import Label
+from gmagen.records import Label, Slot
 
 
 class Project:
@@ -61,7 +62,31 @@ class Project:
         return found
 
 
+def slurp_label(semantics):
+    row = ast.literal_eval(semantics.replace("|", ","))  # as the recipe does
+    intent = f"{row['scenario']}_{row['action']}" if row["action"] else row["scenario"]
+    return Label(intent, tuple(Slot(e["type"], e["filler"]) for e in row["entities"]))
+
+
+def timers_label(semantics):
+    row = ast.literal_eval(semantics)
+    return Label(row["intent"], tuple(Slot(k, str(v)) for k, v in row["slots"].items()))
+
+
+def fsc_label(semantics):
+    _, intent, *texts = semantics.split('"')[1::2]
+    pairs = zip(texts[::2], texts[1::2], strict=True)
+    return Label(intent, tuple(Slot(kind, value) for kind, value in pairs if value != "none"))
+
+
+@pytest.fixture(scope="session")
+def parsers():
+    """From each SpeechBrain dialect's semantics back to a label."""
+    return {"slurp": slurp_label, "timers": timers_label, "fsc": fsc_label}
+
+
 @pytest.fixture
-def project(finished_project, tmp_path, gmagen):
+def project(finished_project, tmp_path, gmagen, monkeypatch):
+    monkeypatch.setenv("GMAGEN_CACHE", str(tmp_path / "cache"))
     shutil.copytree(finished_project, tmp_path, dirs_exist_ok=True)
     return Project(tmp_path, gmagen)

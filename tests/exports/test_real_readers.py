@@ -1,6 +1,5 @@
 """Each trainer's own reader. A test is skipped without its package: see docs/export.md."""
 
-import ast
 import io
 import json
 
@@ -112,29 +111,14 @@ def test_lhotse_and_kaldiio_read_a_kaldi_folder(project):
     assert {s.text for s in supervisions} == {"alarm_set SEP time FILL $5, 'ten' SEP"}
 
 
-def slurp_label(semantics):
-    row = ast.literal_eval(semantics.replace("|", ","))  # as the recipe does
-    intent = "_".join(filter(None, [row["scenario"], row["action"]]))
-    return Label(intent, tuple(Slot(e["type"], e["filler"]) for e in row["entities"]))
-
-
-def timers_label(semantics):
-    row = ast.literal_eval(semantics)
-    return Label(row["intent"], tuple(Slot(k, str(v)) for k, v in row["slots"].items()))
-
-
-def fsc_label(semantics):
-    row = json.loads(semantics.replace("|", ",").replace('"action:"', '"action":'))
-    return Label(row.pop("action"), tuple(Slot(k, v) for k, v in row.items() if v != "none"))
-
-
-@pytest.mark.parametrize("parse", [slurp_label, timers_label, fsc_label])
-def test_speechbrain(project, parse):
+@pytest.mark.parametrize("dialect", ["slurp", "timers", "fsc"])
+def test_speechbrain(project, parsers, dialect):
     dataio = pytest.importorskip("speechbrain.dataio.dataio")
     dataset = pytest.importorskip("speechbrain.dataio.dataset").DynamicItemDataset
-    if parse is fsc_label:
+    if dialect == "fsc":
         project.relabel([Label("=on, off", (Slot("object", "it's 5$"),)), Label("NA")])
-    out = project.export(f"speechbrain {parse.__name__.partition('_')[0]}", "--with-real")
+    out = project.export(f"speechbrain {dialect}", "--with-real")
+    parse = parsers[dialect]
     for name, splits in {"stage1": STAGE_1, "train_real": STAGE_2, "dev": DEV}.items():
         rows = dataset.from_csv(out / f"{name}.csv", replacements={"data_root": "elsewhere"})
         rows.add_dynamic_item(dataio.read_audio, takes="wav", provides="signal")
