@@ -3,11 +3,15 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from gmagen.errors import GmagenError
+
+MAX_ROW_CHARS = 100_000
+MAX_DOCUMENT_BYTES = 250_000_000  # of a file that is parsed whole
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -25,8 +29,12 @@ def write_json(path: Path, value: Any) -> None:
     write_bytes(path, (json.dumps(value, ensure_ascii=False, indent=1) + "\n").encode())
 
 
+def jsonl_bytes(rows: Iterable[Any]) -> bytes:
+    return "".join(json.dumps(r, ensure_ascii=False) + "\n" for r in rows).encode()
+
+
 def write_jsonl(path: Path, rows: Iterable[Any]) -> None:
-    write_bytes(path, "".join(json.dumps(r, ensure_ascii=False) + "\n" for r in rows).encode())
+    write_bytes(path, jsonl_bytes(rows))
 
 
 def read_json(path: Path) -> Any:
@@ -43,14 +51,33 @@ def read_jsonl(path: Path) -> list[Any]:
         raise damaged(path) from error
 
 
-def read_text(path: Path) -> str:
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
     """A file that a user wrote."""
     try:
-        return path.read_text("utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
     except UnicodeDecodeError as error:
         raise GmagenError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except OSError as error:
         raise GmagenError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        if path.stat().st_size > MAX_DOCUMENT_BYTES:
+            raise GmagenError(f"{path} is larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes.")
+        return file.read()
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    with open_text(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARS + 1), ""), 1):
+            if len(line) > MAX_ROW_CHARS:
+                raise GmagenError(
+                    f"{path}:{number}: longer than the limit of {MAX_ROW_CHARS:,} characters a row."
+                )
+            yield line
 
 
 def damaged(path: Path) -> GmagenError:

@@ -47,6 +47,9 @@ class Utterance:
     label: Label
     speaker: str | None = None
     place: str = field(default="", compare=False)  # "file:line", for messages
+    text: str | None = None  # the transcript, where a corpus has one
+    split: str | None = None  # where a corpus has splits of its own
+    language: str | None = None
 
 
 class Span(NamedTuple):

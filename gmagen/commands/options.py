@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 if TYPE_CHECKING:
+    from gmagen.config import Settings
     from gmagen.store import Run
 
 RunFolder = Annotated[
@@ -32,6 +33,10 @@ Format = Annotated[
 SkipBad = Annotated[
     bool, Option("--skip-bad", help="Leave out bad rows and files instead of stopping.")
 ]
+Language = Annotated[
+    str | None, Option(metavar="CODE", help="Take one language of several, such as fr-FR.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Count = Annotated[int | None, Option("--n", help="How many clips to synthesize.")]
 
 
@@ -45,3 +50,12 @@ def open_with(
 
 def corpus_flags(layout: str | None, skip_bad: bool) -> dict[str, Any]:
     return {"corpus.format": layout, "corpus.skip_bad": skip_bad or None}
+
+
+def settings_with(config_file: Path | None, **flags: object) -> "Settings":
+    """The settings of a command that uses no run."""
+    from gmagen import config
+
+    local = config.read_config(config.CONFIG_FILE) if config.CONFIG_FILE.exists() else {}
+    named = config.read_config(config_file) if config_file else {}
+    return config.build(local | named | {k: v for k, v in flags.items() if v is not None})

@@ -1,15 +1,20 @@
 """Open every file of a corpus before any model is loaded."""
 
+import re
+from collections.abc import Sized
 from dataclasses import dataclass
 from pathlib import Path
 
 from gmagen import audio, ui
-from gmagen.corpora.manifest import read_manifest
-from gmagen.errors import GmagenError
+from gmagen.config import CorpusSettings
+from gmagen.corpora.reading import DEFAULTS, read_split
+from gmagen.corpora.source import Reading, audio_below
+from gmagen.corpora.splits import Role
+from gmagen.errors import GmagenError, raise_problems
 from gmagen.files import digest
 from gmagen.records import Clip, Utterance
 
-_AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus")
+_PLACE = re.compile(r"(.+?):(\d{1,12})[: ]")
 
 
 @dataclass(frozen=True)
@@ -26,9 +31,19 @@ def _measure(path: Path) -> tuple[float, str]:
     return len(samples) / audio.RATE_HZ, digest(samples.tobytes())
 
 
-def check_manifest(path: Path, problems: list[str]) -> list[Checked]:
+def check_manifest(
+    path: Path, problems: list[str], settings: CorpusSettings = DEFAULTS, role: Role | None = None
+) -> list[Checked]:
+    """The good clips of a corpus in any layout, from the splits that suit a role."""
+    reading = Reading.of(settings, role)
+    clips = check_clips(read_split(path, reading, role), reading.problems)
+    settle(path, clips, reading, problems)
+    return clips
+
+
+def check_clips(utterances: list[Utterance], problems: list[str]) -> list[Checked]:
     clips = []
-    for utterance in ui.track(read_manifest(path, problems), "Checking files"):
+    for utterance in ui.track(utterances, "Checking files"):
         try:
             clips.append(Checked(utterance, *_measure(utterance.audio)))
         except GmagenError as error:
@@ -36,16 +51,36 @@ def check_manifest(path: Path, problems: list[str]) -> list[Checked]:
     return clips
 
 
-def check_recordings(folder: Path, problems: list[str]) -> dict[Path, str]:
+def by_row(problems: list[str]) -> list[str]:
+    def position(problem: str) -> tuple[str, int]:
+        found = _PLACE.match(problem)
+        return (found[1], int(found[2])) if found else (problem, 0)
+
+    return sorted(problems, key=position)
+
+
+def settle(path: Path, clips: Sized, reading: Reading, problems: list[str]) -> None:
+    """Tell the user what was found. Bad rows join `problems`, unless they are to be skipped."""
+    for note in dict.fromkeys(reading.notes):
+        ui.note(note)
+    bad = by_row(reading.problems)
+    if not reading.settings.skip_bad or not len(clips):
+        problems += bad or ([] if len(clips) else [f"{path}: has no clips"])
+    elif bad:
+        ui.note("\n  ".join([f"Skipped {len(bad)} bad row(s) of {path}:", *bad]))
+
+
+def raise_bad_data(problems: list[str]) -> None:
+    summary = f"Found {len(problems)} problem(s) in the data. --skip-bad leaves out bad rows"
+    raise_problems(summary, problems)
+
+
+def check_recordings(folder: Path, problems: list[str], skip_bad: bool) -> dict[Path, str]:
     """The digest of each audio file below a folder."""
-    paths = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in _AUDIO_SUFFIXES and not path.name.startswith(".")
-    )
-    if not paths:
-        problems.append(f"{folder}: not a folder with audio files ({' '.join(_AUDIO_SUFFIXES)})")
-    return check_files(paths, problems)
+    reading = Reading(CorpusSettings(skip_bad=skip_bad))
+    digests = check_files(sorted(audio_below(folder)), reading.problems)
+    settle(folder, digests, reading, problems)
+    return digests
 
 
 def check_files(paths: list[Path], problems: list[str]) -> dict[Path, str]:

@@ -1,63 +1,116 @@
-"""The native manifest: JSON Lines, one clip a row."""
+"""The native manifest: JSON Lines, one clip a row. Other layouts are read into the same rows."""
 
 import json
+import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from gmagen.errors import GmagenError
-from gmagen.files import read_text
+from gmagen.files import read_lines, read_text
 from gmagen.records import Label, Slot, Utterance
 
 T = TypeVar("T")
+Raw = TypeVar("Raw")
+Row = dict[str, Any]
 
 MAX_SLOTS = 32
 MAX_TEXT_CHARS = 1000
 
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+# Numbers stay as written, so that a value of 7.50 is not turned into 7.5.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 
-def read_rows(
-    path: Path, parse: Callable[[dict[str, Any], str], T], problems: list[str]
+
+def parse_each(
+    rows: Iterable[tuple[str, Raw]], parse: Callable[[Raw, str], T], problems: list[str]
 ) -> list[T]:
     """Parse each row with its place ("file:line"). Bad rows are added to `problems`."""
-    rows = []
-    lines = [(n, line) for n, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]
-    if not lines:
-        problems.append(f"{path}: has no rows")
-    for number, line in lines:
-        place = f"{path}:{number}"
+    parsed = []
+    for place, row in rows:
         try:
-            # Numbers stay as written, so that a value of 7.50 is not turned into 7.5.
-            row = json.loads(line.strip(), parse_int=str, parse_float=str)
-            if not isinstance(row, dict):
-                raise GmagenError("a row must be a JSON object")
-            rows.append(parse(row, place))
-        except json.JSONDecodeError as error:
-            problems.append(f"{place}: not a JSON object on one line ({error.msg})")
-        except RecursionError:
-            problems.append(f"{place}: nested too deeply")
+            parsed.append(parse(row, place))
         except GmagenError as error:
             problems.append(f"{place}: {error}")
+    return parsed
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank, with its place."""
+    for number, line in enumerate(read_lines(path), 1):
+        # Joining files leaves a BOM at the start of each.
+        if line := line.strip().lstrip("\ufeff"):
+            yield f"{path}:{number}", line
+
+
+def parse_json(text: str, expected: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        line = f", line {error.lineno}" if error.lineno > 1 else ""
+        raise GmagenError(f"not {expected} ({error.msg}{line})") from error
+    except RecursionError as error:
+        raise GmagenError("nested too deeply") from error
+
+
+def parse_row(line: str) -> Row:
+    row = parse_json(line, "a JSON object on one line")
+    if not isinstance(row, dict):
+        raise GmagenError("a row must be a JSON object")
+    return row
+
+
+def read_document(path: Path) -> Row:
+    """A file that is one JSON object."""
+    text = read_text(path)
+    try:
+        document = parse_json(text, "valid JSON")
+    except GmagenError as error:
+        raise GmagenError(f"{path}: {error}") from error
+    if not isinstance(document, dict):
+        raise GmagenError(f"{path} must hold a JSON object.")
+    return document
+
+
+def read_rows(path: Path, parse: Callable[[Row, str], T], problems: list[str]) -> list[T]:
+    before = len(problems)
+    rows = parse_each(numbered_lines(path), lambda x, place: parse(parse_row(x), place), problems)
+    if not rows and len(problems) == before:
+        problems.append(f"{path}: has no rows")
     return rows
 
 
 def read_manifest(path: Path, problems: list[str]) -> list[Utterance]:
-    first_place: dict[str, str] = {}
+    folder = path.parent
 
-    def parse(row: dict[str, Any], place: str) -> Utterance:
-        clip_id = text_field(row, "id")
-        if first_place.setdefault(clip_id, place) != place:
-            raise GmagenError(f"id {clip_id!r} is already used at {first_place[clip_id]}")
-        # A file name is kept as written: the file system may tell its Unicode forms apart.
-        text_field(row, "audio")
-        audio = path.parent / row["audio"].strip().replace("\\", "/")
-        speaker = text_field(row, "speaker") if row.get("speaker") not in (None, "") else None
-        return Utterance(clip_id, audio, parse_label(row), speaker, place)
+    def parse(row: Row, place: str) -> Utterance:
+        return utterance_of(row, below(folder, path_field(row, "audio")), place)
 
     return read_rows(path, parse, problems)
 
 
-def parse_label(row: dict[str, Any]) -> Label:
+def utterance_of(row: Row, audio: Path, place: str) -> Utterance:
+    text = row.get("text")
+    return Utterance(
+        text_field(row, "id"),
+        audio,
+        parse_label(row),
+        _optional(row, "speaker"),
+        place,
+        " ".join(_NOT_TEXT.sub("", text).split()) or None if isinstance(text, str) else None,
+        _optional(row, "split"),
+        _optional(row, "language"),
+    )
+
+
+def manifest_row(utterance: Utterance, audio: str) -> Row:
+    optional = {name: getattr(utterance, name) for name in ("speaker", "text", "language")}
+    row = {"id": utterance.id, "audio": audio, **utterance.label.to_json()}
+    return row | {name: value for name, value in optional.items() if value}
+
+
+def parse_label(row: Row) -> Label:
     slots = row.get("slots")
     if not isinstance(slots, list) or not all(isinstance(slot, dict) for slot in slots):
         raise GmagenError('"slots" must be a list of {"type": ..., "value": ...}, or [] for none')
@@ -69,14 +122,53 @@ def parse_label(row: dict[str, Any]) -> Label:
     )
 
 
-def text_field(row: dict[str, Any], name: str) -> str:
+def slot_rows(pairs: Iterable[tuple[Any, Any]]) -> list[Row]:
+    """Types and values as a manifest holds them. An empty value is no slot."""
+    return [{"type": kind, "value": value} for kind, value in pairs if not is_blank(value)]
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def text_field(row: Row, name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(_checked_text(row, name).split()))
+
+
+def path_field(row: Row, name: str) -> str:
+    """Inner spaces and Unicode forms are kept, as the file system may tell them apart."""
+    return _checked_text(row, name).strip().replace("\\", "/")
+
+
+def below(folder: Path, written: str) -> Path:
+    """macOS stores accents apart from their letters, so a name may be on disk in another form."""
+    if written.isascii():
+        return folder / written
+    forms = [written, *(unicodedata.normalize(form, written) for form in ("NFC", "NFD"))]
+    return folder / next((form for form in forms if exists(folder / form)), written)
+
+
+def exists(path: Path) -> bool:
+    """False, too, for a name that the file system cannot hold."""
+    try:
+        return path.exists()
+    except OSError:
+        return False
+
+
+def _optional(row: Row, name: str) -> str | None:
+    return None if is_blank(row.get(name)) else text_field(row, name)
+
+
+def _checked_text(row: Row, name: str) -> str:
     value = row.get(name)
     if value is None:
         raise GmagenError(f'"{name}" is missing')
     if not isinstance(value, str) or not value.strip():
-        raise GmagenError(f'"{name}" must be text that is not empty, not {json.dumps(value):.60}')
+        shown = json.dumps(value, default=str)
+        raise GmagenError(f'"{name}" must be text that is not empty, not {shown:.60}')
     if len(value) > MAX_TEXT_CHARS:
         raise GmagenError(f'"{name}" is longer than {MAX_TEXT_CHARS} characters')
-    if any(c == "\0" or unicodedata.category(c) == "Cs" for c in value):
+    if _NOT_TEXT.search(value):
         raise GmagenError(f'"{name}" holds a character that is not text')
-    return unicodedata.normalize("NFC", " ".join(value.split()))
+    return value

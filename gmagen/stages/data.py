@@ -5,15 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from gmagen.config import Settings
-from gmagen.corpora.checks import Checked, check_manifest, check_recordings, shared_audio
+from gmagen.corpora.checks import (
+    Checked,
+    check_clips,
+    check_recordings,
+    raise_bad_data,
+    settle,
+    shared_audio,
+)
 from gmagen.corpora.holdout import hold_out
-from gmagen.corpora.manifest import read_manifest
-from gmagen.errors import raise_problems
+from gmagen.corpora.reading import read_split
+from gmagen.corpora.source import Reading
+from gmagen.corpora.splits import Role
 from gmagen.files import derive_seed, digest
 from gmagen.records import Utterance
 from gmagen.store import TOKENS, Run
 
-_MANIFESTS = ("data", "dev", "extra")
+_INPUTS: tuple[Role, ...] = ("data", "dev", "extra")
 
 
 @dataclass(frozen=True)
@@ -24,40 +32,69 @@ class Data:
 
 
 def _rows_digest(utterances: list[Utterance]) -> str:
-    return digest([[u.id, u.audio.name, u.label.to_json(), u.speaker] for u in utterances])
+    return digest(
+        [
+            [u.id, u.audio.name, u.label.to_json(), u.speaker, *filter(None, [u.split])]
+            for u in utterances
+        ]
+    )
+
+
+def _read(settings: Settings, role: Role, reading: Reading) -> list[Utterance]:
+    path = getattr(settings, role)
+    rows = read_split(Path(path), reading, role) if path else []
+    if role == "data" and settings.dev and len({u.split for u in rows}) > 1:
+        return [u for u in rows if u.split != "dev"]  # --dev replaces the corpus's own.
+    return rows
 
 
 def check_data(settings: Settings) -> Data:
-    problems: list[str] = []
-    paths = {name: getattr(settings, name) for name in _MANIFESTS}
-    found = {name: check_manifest(Path(p), problems) if p else [] for name, p in paths.items()}
-    voices = check_recordings(Path(settings.voices), problems) if settings.voices else {}
+    readings = {role: Reading.of(settings.corpus, role) for role in _INPUTS}
+    rows = {role: _read(settings, role, reading) for role, reading in readings.items()}
+    found = {role: check_clips(rows[role], reading.problems) for role, reading in readings.items()}
     train, dev, extra = found.values()
-    problems += shared_audio(dev, {c.audio_digest: c.utterance.place for c in train + extra})
+    if len({u.split for u in rows["data"]}) > 1:
+        dev = [clip for clip in train if clip.utterance.split == "dev"]
+        train = [clip for clip in train if clip.utterance.split != "dev"]
+
+    taught = {clip.audio_digest: clip.utterance.place for clip in train + extra}
+    readings["dev" if settings.dev else "data"].problems += shared_audio(dev, taught)
+    dev = [clip for clip in dev if clip.audio_digest not in taught]
     real_ids = {clip.utterance.id: clip.utterance.place for clip in train}
-    problems += [
+    problems = [
         f"{u.place}: id {u.id!r} is already used at {real_ids[u.id]}"
         for u in (clip.utterance for clip in extra)
         if u.id in real_ids
     ]
-    raise_problems(f"Found {len(problems)} problem(s) in the data", problems)
+    for role, clips in zip(_INPUTS, (train, dev, extra), strict=True):
+        if path := getattr(settings, role):
+            settle(Path(path), clips, readings[role], problems)
+    voices = {}
+    if settings.voices:
+        voices = check_recordings(Path(settings.voices), problems, settings.corpus.skip_bad)
+    raise_bad_data(problems)
+
     if not dev:
         seed = derive_seed(settings.seed, "dev")
         train, dev = hold_out(train, settings.tokenizer.dev_share, seed)
-    digests = {name: _rows_digest([c.utterance for c in clips]) for name, clips in found.items()}
+    digests: dict[str, str] = {role: _rows_digest(rows[role]) for role in _INPUTS}
     digests["audio"] = digest([clip.audio_digest for clips in found.values() for clip in clips])
     digests["voices"] = digest(list(voices.values()))
     return Data({"train": train, "dev": dev, "extra": extra}, list(voices), digests)
 
 
 def require_tokens(run: Run) -> dict[str, Any]:
-    """The tokens' summary, unless a manifest has changed. One that is gone is no obstacle."""
-    summary = run.require(TOKENS)
-    for name in _MANIFESTS:
-        path = getattr(run.settings, name)
+    """The tokens' summary, unless a corpus has changed. One that is gone is no obstacle.
+
+    Reading a corpus also puts back any of its clips that were cleared from the cache.
+    """
+    summary, settings = run.require(TOKENS), run.settings
+    for role in _INPUTS:
+        path = getattr(settings, role)
         if path and Path(path).exists():
-            problems: list[str] = []
-            rows = _rows_digest(read_manifest(Path(path), problems))
-            if problems or rows != run.made_from(TOKENS)[name]:
+            reading = Reading.of(settings.corpus, role)
+            rows = _rows_digest(_read(settings, role, reading))
+            is_broken = reading.problems and not settings.corpus.skip_bad
+            if is_broken or rows != run.made_from(TOKENS)[role]:
                 raise run.stale(TOKENS, f"{path} changed")
     return summary
