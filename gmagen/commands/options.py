@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from gmagen.config import Settings
+    from gmagen.config import CorpusSettings, Settings
     from gmagen.store import Run
 
 RunFolder = Annotated[
@@ -59,3 +59,9 @@ def settings_with(config_file: Path | None, **flags: object) -> "Settings":
     local = config.read_config(config.CONFIG_FILE) if config.CONFIG_FILE.exists() else {}
     named = config.read_config(config_file) if config_file else {}
     return config.build(local | named | {k: v for k, v in flags.items() if v is not None})
+
+
+def corpus_with(saved: "CorpusSettings", layout: str | None, skip_bad: bool) -> "CorpusSettings":
+    """For a corpus that only this command reads, so that the run's settings stay as they are."""
+    changes = {"format": layout or saved.format, "skip_bad": skip_bad or saved.skip_bad}
+    return saved.model_copy(update=changes)
