@@ -205,6 +205,14 @@ def test_audio_that_is_gone_or_changed_is_said_to_be(run, report, corpus):
         assert word in row["problem"] and "sound" not in row
 
 
+def test_another_runs_sources_are_not_mistaken_for_this_ones(run, report):
+    record = read_json(run / "t2a/stage.json")
+    record["made_from"]["copied"] = True
+    write_json(run / "t2a/stage.json", record)
+    content = report()
+    assert content["browsed"] and not content["sources"]
+
+
 def test_stale_stages_are_shown_with_a_notice(run, gmagen, report, configure):
     assert gmagen("synthesize", "--n", 15) is None
     content = report()
@@ -313,6 +321,15 @@ def test_marks_give_a_rate_and_survive_a_reload_but_not_new_clips(run, show):
     expect(tab.locator("#rate")).to_contain_text(re.compile("8 of 9 right.*1 clip skipped"))
     pretend_filtered(run, [clip("paint")] * 12, seconds=0.5)
     expect(show().locator("#rate")).to_contain_text("Nothing is marked")
+
+
+def test_marking_works_where_the_browser_saves_nothing(run, show):
+    pretend_filtered(run, [clip("paint")] * 2)
+    tab = show()
+    tab.evaluate("() => { Storage.prototype.setItem = () => { throw new Error('full') } }")
+    tab.click("#wrong")
+    expect(tab.locator("#rate")).to_contain_text("0 of 1 right. 95% interval: 0% to 79%")
+    expect(tab.locator("#storage")).to_contain_text("Download them")
 
 
 def test_labels_stay_text_and_keep_their_direction(run, show):

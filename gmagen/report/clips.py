@@ -25,7 +25,7 @@ _SLOT_BYTES = 30
 
 def choose_clips(made: list[Row], real: list[Row], folder: Path, seed: int, room: int) -> Row:
     """The clips' part of the page, within `room` bytes."""
-    shelf = _Shelf({row["id"]: row for row in real if row["split"] != "dev"}, folder, room)
+    shelf = _Shelf({row["id"]: row for row in real}, folder, room)
     kept = [row for row in made if verdict_of(row) == "kept"]
     sample, browsed = draw_sample(kept, seed, room * _SAMPLE_SHARE), _spread(made, seed)
     with ui.progress("Writing the report", len(sample) + 2 * len(browsed)) as advance:

@@ -45,7 +45,7 @@ function showCoverage() {
     const [realClips, usableClips] = [run.counts.real, run.counts[run.usable] || 1];
     const full = Math.max(mostOf(all, "real") / realClips, mostOf(all, "usable") / usableClips);
     const legend = [html("span", { class: "key real" }, "real"), html("span", { class: "key" }, usableName)];
-    fill($("#scatter"), scatter(rows), muted("On the dashed line, both have it in the same share of clips."));
+    fill($("#scatter"), scatter(rows), muted("Dashed: the same share of clips in both. Red: not covered."));
     fill($("#names"), table(
       ["Name", legend, "Real", capital(usableName), "Keep rate"],
       rows.slice(0, LISTED_NAMES).map((row) => [

@@ -37,7 +37,7 @@ function showClip(clip) {
     misheard && html("div", { class: "heard" }, html("span", { class: "muted" }, "The filter heard"), labelOf(heard)),
     views[0],
     html("div", { class: "sources" }, views.slice(1),
-      others.length > 0 && muted("No room in this page for its other sources: ", others.map(isolated).join(", "))));
+      others.length > 0 && muted("Sources that this page does not hold: ", others.map(isolated).join(", "))));
   return [clip, ...held].map((shown, index) => () => {
     views[index].scrollIntoView({ block: "nearest" });
     toggle(shown, views[index]);
@@ -78,7 +78,7 @@ function showListen() {
       html("li", { id: `clip-${index}`, role: "option", onclick: () => hear(index) },
         html("div", {}, theirs(clip.intent), badge(clip.verdict)),
         html("div", { class: "muted", dir: "auto" },
-          clip.slots.map((slot) => slot.value).join(" · ") || clip.id))));
+          clip.slots.map((slot) => slot.value).join(" · ") || "no slots"))));
     const total = judged + run.counts.unfiltered;
     fill($("#shown"), `${count(shown.length)} of ${counted(all.length, "clip")}`, all.length < total &&
       `, picked from ${count(total)} evenly over intents and verdicts`);

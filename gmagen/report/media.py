@@ -13,7 +13,7 @@ from gmagen.audio import RATE_HZ
 # delay. Without that, spans would be heard 70 ms off.
 _MP3_COMPRESSION = 0.79
 _MP3_BYTES_PER_SECOND, _MP3_PADDING_BYTES = 5000, 1000
-_WINDOW, _HOP, _MAX_COLUMNS = 256, 128, 1000
+_WINDOW, _HOP, _MAX_COLUMNS = 256, 96, 1000
 _RANGE_DB = 65
 _JPEG_QUALITY = 45
 

@@ -18,7 +18,7 @@ function gainTiles(evaluation) {
   if (evaluation.stale) return tile("#gain", "Gain", "–", "measured on other clips");
   return evaluation.gains.filter(({ over }) => ["real", "classical"].includes(over)).map(({ over, by_metric }) => {
     const gain = by_metric[evaluation.headline];
-    const title = `${evaluation.metrics[evaluation.headline]} over ${over}`;
+    const title = `${evaluation.metrics[evaluation.headline]} vs ${over}`;
     return tile("#gain", title, signed(gain.gain), gain.significant ? range(gain) : outcomeOf(gain), toneOf(gain));
   });
 }

@@ -34,9 +34,8 @@ def write_report(run: Run) -> None:
         "evaluation": _evaluation(run, real, made),
         **tally([row for row in real if row["split"] == "train"], made),
     }
-    content |= choose_clips(
-        made, real, run.path(SYNTHETIC), run.settings.seed, page.room_left(content)
-    )
+    room, sources = page.room_left(content), _possible_sources(run, real)
+    content |= choose_clips(made, sources, run.path(SYNTHETIC), run.settings.seed, room)
     path, html = run.folder / "report.html", page.render(content)
     write_bytes(path, html)
     for notice in content["notices"]:
@@ -67,6 +66,12 @@ def _synthetic_rows(run: Run) -> list[Row]:
         every = read_jsonl(run.path(SYNTHETIC) / "manifest.jsonl")
         rows += [row for row in every if row["id"] not in judged]
     return rows
+
+
+def _possible_sources(run: Run, real: list[Row]) -> list[Row]:
+    """A model copied with its memory draws on another run's clips, whose ids may match these."""
+    is_foreign = "copied" in run.made_from(T2A) and (run.path(T2A) / "memory.json").exists()
+    return [] if is_foreign else [row for row in real if row["split"] != "dev"]
 
 
 def _notices(run: Run) -> list[str]:
