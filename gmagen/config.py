@@ -1,6 +1,7 @@
 """Every setting with its default, and how YAML files and flags change them."""
 
 import difflib
+from importlib import resources
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,8 +13,17 @@ from gmagen.files import read_text
 
 CONFIG_FILE = Path("gmagen.yaml")
 MAX_CLIPS = 10_000_000
+MAX_UNITS = 32_000  # tokens are stored in 16 bits
+AUTO = "auto"
+_BY_SIZE = "by default set by the size of the corpus"
 
 Flat = dict[str, Any]  # settings by dotted name, such as "l2t.steps"
+Precision = Literal["fp32", "bf16", "4bit"]
+
+
+def _setting(default: Any, description: str, **limits: Any) -> Any:
+    """The description is the setting's comment in the file that `gmagen init` writes."""
+    return Field(default=default, description=description, **limits)
 
 
 class Section(BaseModel):
@@ -37,76 +47,95 @@ class CorpusSettings(Section):
 
 
 class TokenizerSettings(Section):
-    codec: str = "kyutai/mimi"
-    encoder: str = "facebook/wav2vec2-base-960h"
-    encoder_layer: int = Field(default=7, ge=1)
-    dev_share: float = Field(default=0.1, gt=0, lt=1)
+    codec: str = _setting("kyutai/mimi", "Mimi, EnCodec (or Meta's .th file) or SpeechTokenizer")
+    codebooks: int | None = _setting(None, "by default 8 of EnCodec's, or all of another's", ge=2)
+    encoder: str = _setting("facebook/wav2vec2-base-960h", "for spans, the filter and evaluate")
+    encoder_layer: int = _setting(7, "the layer whose features are used", ge=1)
+    dev_share: float = _setting(0.1, "held out when there is no dev file", gt=0, lt=1)
+
+
+class UnitSettings(Section):
+    model: str = _setting(AUTO, "an encoder for k-means; auto takes the codec's semantic tokens")
+    layer: int = _setting(7, "the layer whose features are clustered", ge=1)
+    count: int = _setting(200, "how many clusters", ge=2, le=MAX_UNITS)
+    centroids: str | None = _setting(None, "a .npy or .safetensors file, instead of clustering")
 
 
 class Strategies(Section):
-    reduced: bool = True
-    vary_source: bool = True
-    filtration: bool = True
-    two_stage: bool = True
+    reduced: bool = _setting(True, "merge repeated semantic tokens")
+    vary_source: bool = _setting(True, "vary the source clip and the effects")
+    filtration: bool = _setting(True, "if false, every clip passes the filter")
+    two_stage: bool = _setting(True, "evaluate ends its training on the real clips alone")
 
 
 class L2TSettings(Section):
-    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    layers: int = Field(default=6, ge=1)
-    lora_rank: int = Field(default=16, ge=1)
-    prompts: str | None = None
-    steps: int | None = Field(default=None, ge=0)
-    batch_size: int = Field(default=8, ge=1)
-    learning_rate: float = Field(default=2e-3, gt=0)
+    model: str = _setting("HuggingFaceTB/SmolLM2-135M-Instruct", "any Llama")
+    layers: int = _setting(6, "how many of its first layers are kept", ge=1)
+    spans: bool = _setting(True, "tell the LM which word it is saying")
+    lora_rank: int = _setting(16, "on the attention projections", ge=1)
+    precision: Precision = _setting("fp32", "of the frozen weights: fp32, bf16 or 4bit")
+    checkpointing: bool = _setting(False, "recompute activations, to train in less memory")
+    prompts: str | None = _setting(None, "a YAML file of templates, or a folder of them")
+    steps: int | None = _setting(None, _BY_SIZE, ge=0)
+    batch_size: int = _setting(8, "clips in memory at once", ge=1)
+    accumulation: int = _setting(1, "batches in each step", ge=1)
+    learning_rate: float = _setting(2e-3, "at its peak", gt=0)
 
 
 class T2ASettings(Section):
-    steps: int | None = Field(default=None, ge=0)
-    learning_rate: float = Field(default=5e-3, gt=0)
-    doubtful_share: float = Field(default=0.2, ge=0, lt=1)
+    kind: Literal["copy", "plain"] = _setting("copy", "copy real frames, or a plain codec LM")
+    layers: int = _setting(6, "of the plain LM", ge=1)
+    width: int = _setting(512, "of the plain LM; a multiple of 64", ge=64, multiple_of=64)
+    doubtful_share: float = _setting(0.2, "the least clear takes are never copied", ge=0, lt=1)
+    steps: int | None = _setting(None, _BY_SIZE, ge=0)
+    batch_size: int = _setting(8, "clips in each step", ge=1)
+    learning_rate: float | None = _setting(None, "by default 0.005, or 0.0005 if plain", gt=0)
 
 
 class SynthesisSettings(Section):
-    temperature: float = Field(default=0.7, gt=0)
-    attempts: int = Field(default=8, ge=1)
-    source_choices: int = Field(default=12, ge=1)
-    variety: float = Field(default=0.3, ge=0)
-    effects: float = Field(default=1.0, ge=0, le=2)
-    decoder: Literal["runs", "full"] = "runs"
+    temperature: float = _setting(0.7, "for sampling tokens", gt=0)
+    batch_size: int = _setting(128, "clips whose tokens are sampled at once", ge=1)
+    attempts: int = _setting(8, "draws of tokens, until they would be voiced as meant", ge=1)
+    source_choices: int = _setting(12, "source clips tried for each clip", ge=1)
+    variety: float = _setting(0.3, "noise in the choice of takes", ge=0)
+    effects: float = _setting(1.0, "random pitch, rate, channel and noise, up to 2", ge=0, le=2)
+    decoder: Literal["runs", "full"] = _setting("runs", "runs reuses decoded audio; or full")
 
 
 class FilterSettings(Section):
-    steps: int | None = Field(default=None, ge=0)
-    dev_reject_share: float = Field(default=0.2, ge=0, lt=1)
-    max_copy_similarity: float = Field(default=0.95, gt=0, le=1)
+    steps: int | None = _setting(None, _BY_SIZE, ge=0)
+    dev_reject_share: float = _setting(0.2, "lower keeps more clips, and errors", ge=0, lt=1)
+    max_copy_similarity: float = _setting(0.95, "above this, a clip is a near-copy", gt=0, le=1)
 
 
 class EvaluationSettings(Section):
-    seeds: int = Field(default=3, ge=3)
-    steps: int | None = Field(default=None, ge=2)
+    seeds: int = _setting(3, "models for each arm", ge=3)
+    steps: int | None = _setting(None, _BY_SIZE, ge=2)
 
 
 class Settings(Section):
-    data: str | None = None
-    dev: str | None = None
-    extra: str | None = None
-    voices: str | None = None
-    run: str = "gmagen-run"
-    n: int | None = Field(default=None, ge=1, le=MAX_CLIPS)
-    seed: int = Field(default=0, ge=0)
-    device: str = "auto"
-    corpus: CorpusSettings = CorpusSettings()
-    tokenizer: TokenizerSettings = TokenizerSettings()
-    strategies: Strategies = Strategies()
-    l2t: L2TSettings = L2TSettings()
-    t2a: T2ASettings = T2ASettings()
-    synthesis: SynthesisSettings = SynthesisSettings()
-    filter: FilterSettings = FilterSettings()
-    evaluation: EvaluationSettings = EvaluationSettings()
+    preset: str = _setting("default", "what the other settings start from")
+    data: str | None = _setting(None, "labelled clips")
+    dev: str | None = _setting(None, "dev clips; by default some of the data is held out")
+    extra: str | None = _setting(None, "labelled audio that is not real, such as TTS")
+    voices: str | None = _setting(None, "a folder of unlabelled recordings, as more voices")
+    run: str = _setting("gmagen-run", "the run folder")
+    n: int | None = _setting(None, "how many clips to synthesize", ge=1, le=MAX_CLIPS)
+    seed: int = _setting(0, "of every random choice", ge=0)
+    device: str = _setting(AUTO, "auto, cpu, cuda or cuda:1")
+    corpus: CorpusSettings = _setting(CorpusSettings(), "How the data is read")
+    tokenizer: TokenizerSettings = _setting(TokenizerSettings(), "The codec and speech encoder")
+    units: UnitSettings = _setting(UnitSettings(), "Semantic tokens from k-means")
+    strategies: Strategies = _setting(Strategies(), "The paper's four strategies")
+    l2t: L2TSettings = _setting(L2TSettings(), "The label-to-token LM")
+    t2a: T2ASettings = _setting(T2ASettings(), "The token-to-audio LM")
+    synthesis: SynthesisSettings = _setting(SynthesisSettings(), "Making clips")
+    filter: FilterSettings = _setting(FilterSettings(), "Filtering clips")
+    evaluation: EvaluationSettings = _setting(EvaluationSettings(), "Measuring the gain")
 
 
-_PATHS = ("data", "dev", "extra", "voices", "run", "l2t.prompts")
-_MODELS = ("tokenizer.codec", "tokenizer.encoder", "l2t.model")
+MODELS = ("tokenizer.codec", "tokenizer.encoder", "units.model", "l2t.model")
+_PATHS = ("data", "dev", "extra", "voices", "run", "units.centroids", "l2t.prompts")
 
 
 def flatten(nested: dict[Any, Any], prefix: str = "") -> Flat:
@@ -123,9 +152,10 @@ def anchor_paths(flat: Flat, folder: Path) -> Flat:
     """Make paths absolute, so that later commands work from any folder."""
     anchored = dict(flat)
     for name, value in flat.items():
-        if name in _PATHS + _MODELS and isinstance(value, str | int | Path):
+        if name in _PATHS + MODELS and isinstance(value, str | int | Path):
             path = (folder / Path(str(value)).expanduser()).absolute()
-            if name in _PATHS or path.is_dir():
+            is_local = value != AUTO and (path.is_dir() or path.suffix == ".th")
+            if name in _PATHS or is_local:
                 anchored[name] = str(path)
     return anchored
 
@@ -148,7 +178,15 @@ def read_config(path: Path) -> Flat:
     return flat
 
 
+def read_preset(name: object) -> Flat:
+    files = {p.stem: p for p in Path(str(resources.files("gmagen.presets"))).glob("*.yaml")}
+    if str(name) not in files:
+        raise GmagenError(f"There is no preset {name!r}. Choose from {', '.join(sorted(files))}.")
+    return flatten(read_yaml(files[str(name)]))
+
+
 def build(flat: Flat, source: str = "the command") -> Settings:
+    flat = read_preset(flat.get("preset", "default")) | flat
     known = flatten(Settings().model_dump())
     problems = []
     nested: dict[str, Any] = {}

@@ -21,7 +21,7 @@ class Stage:
     needs: tuple["Stage", ...] = ()
 
 
-TOKENS = Stage("tokens", "tokenize", ("tokenizer",))
+TOKENS = Stage("tokens", "tokenize", ("tokenizer", "units"))
 L2T = Stage("l2t", "train-l2t", ("l2t", "strategies.reduced"), (TOKENS,))
 T2A = Stage("t2a", "train-t2a", ("t2a", "strategies.reduced"), (TOKENS,))
 SYNTHETIC = Stage("synthetic", "synthesize", ("synthesis", "strategies.vary_source"), (L2T, T2A))
@@ -29,7 +29,8 @@ LISTENER = Stage("listener", "filter", ("filter.steps",), (TOKENS,))
 FILTERED = Stage("filtered", "filter", ("filter", "strategies.filtration"), (SYNTHETIC, LISTENER))
 STAGES = (TOKENS, L2T, T2A, SYNTHETIC, LISTENER, FILTERED)
 
-_PATH_SETTINGS = {"l2t.prompts"}  # Their content is an input instead, so that a run can move.
+# A file's content is an input instead of its path, so that a run can move. The others save memory.
+_NOT_IN_RECIPE = {"l2t.prompts", "units.centroids", "l2t.checkpointing", "synthesis.batch_size"}
 
 
 def write_versioned(path: Path, content: dict[str, Any]) -> None:
@@ -106,6 +107,10 @@ class Run:
         """Whether what is in a stage's folder was made from these settings and inputs."""
         return self.made_from(stage) == self._planned(stage, inputs)
 
+    def is_fresh(self, stage: Stage) -> bool:
+        """Whether a stage is done with today's settings, whatever its seed and inputs were."""
+        return self.is_done(stage) and not _changes(self.made_from(stage), self._recipe(stage))
+
     def is_current(self, stage: Stage, **inputs: Any) -> bool:
         current = self.is_done(stage) and self.has_begun(stage, **inputs)
         if current:
@@ -137,7 +142,7 @@ class Run:
         settings = {
             name: value
             for name, value in config.flatten(self.settings.model_dump()).items()
-            if {name, name.partition(".")[0]} & {*stage.settings} and name not in _PATH_SETTINGS
+            if {name, name.partition(".")[0]} & {*stage.settings} and name not in _NOT_IN_RECIPE
         }
         return settings | {f"{earlier.folder}/": self.key(earlier) for earlier in stage.needs}
 

@@ -14,6 +14,7 @@ from gmagen.tensors import read_tensors
 
 T = TypeVar("T")
 
+SHARDS = "shards"
 SHARD_CLIPS = 128
 STREAMS = ("semantic", "acoustic", "features", "fingerprint")
 
@@ -43,8 +44,8 @@ def at_most(items: list[T], limit: int) -> list[T]:
     return items[:: len(items) // limit + 1]
 
 
-def shard_path(run: Run, shard: int) -> Path:
-    return run.path(TOKENS) / "shards" / f"{shard:05d}.safetensors"
+def shard_path(folder: Path, clip_index: int) -> Path:
+    return folder / f"{clip_index // SHARD_CLIPS:05d}.safetensors"
 
 
 def load_corpus(run: Run) -> Corpus:
@@ -52,7 +53,7 @@ def load_corpus(run: Run) -> Corpus:
     splits: dict[str, list[Clip]] = {"train": [], "dev": [], "extra": []}
     for index, row in enumerate(read_jsonl(run.path(TOKENS) / "clips.jsonl")):
         if index % SHARD_CLIPS == 0:
-            shard = read_tensors(shard_path(run, index // SHARD_CLIPS))
+            shard = read_tensors(shard_path(run.path(TOKENS) / SHARDS, index))
         utterance = Utterance(row["id"], Path(row["audio"]), Label.from_json(row), row["speaker"])
         spans = [Span(*span) for span in row["spans"]]
         streams = (shard[f"{index}.{stream}"] for stream in STREAMS)

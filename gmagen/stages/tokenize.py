@@ -1,6 +1,9 @@
 """`gmagen tokenize`: tokens, encoder features and word spans for every clip."""
 
+import shutil
 import time
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,34 +20,56 @@ from gmagen.spans import aligner
 from gmagen.spans.basis import centred, fit_basis
 from gmagen.spans.cuts import cut_spans
 from gmagen.speech import voice
-from gmagen.stages.corpus import SHARD_CLIPS, at_most, shard_path
+from gmagen.stages.corpus import SHARD_CLIPS, SHARDS, at_most, shard_path
 from gmagen.stages.data import Data
 from gmagen.store import TOKENS, Run
 from gmagen.tensors import read_tensors, write_tensors
-from gmagen.tokens.codec import Tokenizer, load_tokenizer
+from gmagen.tokens.codec import load_tokenizer
 from gmagen.tokens.encoder import SpeechEncoder
+from gmagen.tokens.streams import tensor_digest
+from gmagen.tokens.units import Units, fit_centroids, load_units, read_centroids
 
 _BYTES_PER_SECOND = 85_000
 _BASIS_CLIPS = 2000
+_UNIT_FRAMES = "unit_frames"  # a folder that is needed only until the tokens are finished
 
 
 def tokenize(run: Run, data: Data) -> None:
-    if run.is_current(TOKENS, **data.digests):
+    published = read_centroids(run.settings.units.centroids)
+    inputs = data.digests | {"centroids": tensor_digest(published)}
+    if run.is_current(TOKENS, **inputs):
         ui.note("Tokens are up to date.")
         return
     started, settings = time.monotonic(), run.settings.tokenizer
     device = choose_device(run.settings.device)
-    tokenizer = load_tokenizer(settings.codec, device)
+    tokenizer = load_tokenizer(settings.codec, device, settings.codebooks)
+    units = load_units(run.settings, tokenizer, published, device)
     clips = [clip for split in data.splits.values() for clip in split]
     splits = [name for name, split in data.splits.items() for _ in split]
     has_slots = any(clip.utterance.label.slots for clip in clips)
     encoder = SpeechEncoder(settings.encoder, settings.encoder_layer, device, spell=has_slots)
-    run.begin(TOKENS, **data.digests)
+    run.begin(TOKENS, **inputs)
     total_s = sum(clip.seconds for clip in clips)
-    ui.announce(f"Tokenizing {ui.duration(total_s)} of audio", total_s * _BYTES_PER_SECOND)
+    disk_bytes = total_s * _BYTES_PER_SECOND * (2 if units else 1)
+    ui.announce(f"Tokenizing {ui.duration(total_s)} of audio", disk_bytes)
 
-    resumed = shard_path(run, 0).exists()
-    streams = _encode(run, clips, tokenizer, encoder)
+    resumed = any(run.path(TOKENS).glob("*/*.safetensors"))
+    unit_frames = _fit_units(run, clips, splits, units) if units else []
+    semantic = units or tokenizer
+
+    def describe(index: int, samples: np.ndarray) -> dict[str, Tensor]:
+        features, letters = encoder(samples)
+        tokens = tokenizer.encode(samples)
+        return {
+            "semantic": units.nearest(unit_frames[index]) if units else tokens.semantic,
+            "acoustic": tokens.acoustic,
+            "features": features.half(),
+            "letters": letters.half(),
+            "levels_db": torch.from_numpy(audio.levels_db(samples)),
+            "fingerprint": torch.from_numpy(fingerprint(samples)).half(),
+        }
+
+    streams = _in_shards("Tokenizing", run.path(TOKENS) / SHARDS, clips, describe)
     torch.manual_seed(derive_seed(run.settings.seed, "spans"))
     taught = [streams[f"{i}.features"] for i, split in enumerate(splits) if split != "dev"]
     basis = fit_basis(at_most(taught, _BASIS_CLIPS))
@@ -73,14 +98,17 @@ def tokenize(run: Run, data: Data) -> None:
         run.path(TOKENS) / "corpus.safetensors",
         {
             "basis": basis,
-            "semantic_vectors": tokenizer.semantic_vectors(),
+            "semantic_vectors": semantic.semantic_vectors(),
             "voices": torch.tensor(np.array(voices, np.float32).reshape(-1, voice.BANDS + 1)),
         },
     )
+    shutil.rmtree(run.path(TOKENS) / _UNIT_FRAMES, ignore_errors=True)
     elapsed_s = time.monotonic() - started
     run.finish(
         TOKENS,
-        semantic_rate_hz=tokenizer.semantic_rate_hz,
+        semantic_digest=semantic.semantic_digest(),
+        acoustic_digest=tokenizer.acoustic_digest(),
+        semantic_rate_hz=semantic.semantic_rate_hz,
         encoder_rate_hz=encoder.rate_hz,
         audio_s=total_s,
         elapsed_s=elapsed_s,
@@ -100,30 +128,44 @@ def tokenize(run: Run, data: Data) -> None:
     )
 
 
-def _encode(
-    run: Run, clips: list[Checked], tokenizer: Tokenizer, encoder: SpeechEncoder
+def _fit_units(run: Run, clips: list[Checked], splits: list[str], units: Units) -> list[Tensor]:
+    """Give `units` its centroids, unless they are published. Returns each clip's frames."""
+    streams = _in_shards(
+        "Encoding for k-means",
+        run.path(TOKENS) / _UNIT_FRAMES,
+        clips,
+        lambda _, samples: {"frames": units.encoder.features(samples)},
+    )
+    frames = [streams[f"{i}.frames"] for i in range(len(clips))]
+    path = run.path(TOKENS) / "centroids.safetensors"
+    if not path.exists():  # Otherwise shards from an earlier try may rest on it.
+        if not len(units.centroids):
+            taught = [clip for clip, split in zip(frames, splits, strict=True) if split != "dev"]
+            seed = derive_seed(run.settings.seed, "units")
+            units.centroids = fit_centroids(taught, run.settings.units.count, seed)
+        write_tensors(path, {"centroids": units.centroids})
+    units.centroids = read_tensors(path)["centroids"]
+    return frames
+
+
+def _in_shards(
+    title: str,
+    folder: Path,
+    clips: list[Checked],
+    describe: Callable[[int, np.ndarray], dict[str, Tensor]],
 ) -> dict[str, Tensor]:
     """Every clip's streams, as "<index>.<stream>". Shards left by an earlier try are reused."""
     streams: dict[str, Tensor] = {}
-    paths = {
-        first: shard_path(run, first // SHARD_CLIPS) for first in range(0, len(clips), SHARD_CLIPS)
-    }
+    paths = {first: shard_path(folder, first) for first in range(0, len(clips), SHARD_CLIPS)}
     todo = sum(
         len(clips[first : first + SHARD_CLIPS]) for first, p in paths.items() if not p.exists()
     )
-    with ui.progress("Tokenizing", todo) as advance:
+    with ui.progress(title, todo) as advance:
         for first, path in paths.items():
             if not path.exists():
                 shard: dict[str, Tensor] = {}
                 for index, clip in enumerate(clips[first : first + SHARD_CLIPS], first):
-                    samples = audio.read_speech(clip.utterance.audio)
-                    features, letters = encoder(samples)
-                    named = tokenizer.encode(samples)._asdict() | {
-                        "features": features.half(),
-                        "letters": letters.half(),
-                        "levels_db": torch.from_numpy(audio.levels_db(samples)),
-                        "fingerprint": torch.from_numpy(fingerprint(samples)).half(),
-                    }
+                    named = describe(index, audio.read_speech(clip.utterance.audio))
                     shard |= {f"{index}.{name}": tensor for name, tensor in named.items()}
                     advance(1)
                 write_tensors(path, shard)

@@ -1,18 +1,26 @@
-"""Features from a pre-trained speech encoder, for finding spans and for listening to clips."""
+"""Features from a pre-trained speech encoder: for units, for spans and for listening to clips."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import parametrize
-from transformers import AutoConfig, AutoModel, AutoModelForCTC, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoFeatureExtractor,
+    AutoModel,
+    AutoModelForCTC,
+    AutoTokenizer,
+)
 
 from gmagen.audio import RATE_HZ
 from gmagen.errors import GmagenError
 from gmagen.hardware import autocast, fast_dtype
 from gmagen.hub import load_model, load_pretrained
 
-_FAMILIES = ("wav2vec2", "hubert", "wavlm")
+_W2V_BERT = "wav2vec2-bert"  # the one that takes filterbanks instead of samples
+_FAMILIES = ("wav2vec2", "hubert", "wavlm", _W2V_BERT)  # XLS-R is a wav2vec2
+_FILTERBANK_RATE_HZ = 100
 
 
 class SpeechEncoder(nn.Module):
@@ -23,14 +31,19 @@ class SpeechEncoder(nn.Module):
         super().__init__()
         config = load_pretrained(AutoConfig, name)
         if config.model_type not in _FAMILIES:
-            raise GmagenError(f"tokenizer.encoder {name!r} must be one of {', '.join(_FAMILIES)}.")
+            raise GmagenError(
+                f"{name!r} is a {config.model_type} model. A speech encoder must be a "
+                "wav2vec 2.0, XLS-R, HuBERT, WavLM or w2v-BERT."
+            )
         if layer > config.num_hidden_layers:
             raise GmagenError(
-                f"tokenizer.encoder_layer is {layer}, but {name!r} has {config.num_hidden_layers}."
+                f"{name!r} has {config.num_hidden_layers} layers, so no layer {layer}."
             )
         self.letters: dict[str, int] = {}
         self.head: nn.Module | None = None
-        if spell and any(kind.endswith("ForCTC") for kind in config.architectures or ()):
+        has_head = any(kind.endswith("ForCTC") for kind in config.architectures or ())
+        # Behind an adapter, letters come at a lower rate than features.
+        if spell and has_head and not getattr(config, "add_adapter", False):
             model = load_model(AutoModelForCTC, name)
             self.body, self.head = model.base_model, model.lm_head
             vocabulary = load_pretrained(AutoTokenizer, name).get_vocab()
@@ -40,13 +53,18 @@ class SpeechEncoder(nn.Module):
         else:
             self.body = load_model(AutoModel, name)
             del self.body.encoder.layers[layer:]
-        position = self.body.encoder.pos_conv_embed.conv
-        if parametrize.is_parametrized(position):
-            parametrize.remove_parametrizations(position, "weight")
+        self._filterbanks = None
+        if config.model_type == _W2V_BERT:
+            self._filterbanks = load_pretrained(AutoFeatureExtractor, name)
+            self.rate_hz: float = _FILTERBANK_RATE_HZ / self._filterbanks.stride
+        else:
+            self.rate_hz = RATE_HZ / float(np.prod(config.conv_stride))
+            position = self.body.encoder.pos_conv_embed.conv
+            if parametrize.is_parametrized(position):
+                parametrize.remove_parametrizations(position, "weight")
         for module in self.modules():
             if isinstance(module, nn.Linear | nn.Conv1d):
                 module.to(fast_dtype(device))  # or autocast would convert them for every clip
-        self.rate_hz = RATE_HZ / float(np.prod(config.conv_stride))
         self.width: int = config.hidden_size
         self._device = device
         self._tapped: list[Tensor] = []
@@ -63,12 +81,18 @@ class SpeechEncoder(nn.Module):
 
     def forward(self, samples: np.ndarray) -> tuple[Tensor, Tensor]:
         """Features [frames, width] and letter probabilities [frames, letters or 0]."""
-        wave = torch.from_numpy(samples).to(self._device)
-        wave = functional.layer_norm(wave, wave.shape, eps=1e-12)
+        inputs = self._inputs(samples)
         with autocast(self._device):
-            last = self.body(wave[None]).last_hidden_state[0]
+            last = self.body(inputs).last_hidden_state[0]
             letters = self.head(last).float().softmax(-1) if self.head else last[:, :0]
         return self._tapped.pop()[0], letters
+
+    def _inputs(self, samples: np.ndarray) -> Tensor:
+        if self._filterbanks:
+            banks = self._filterbanks(samples, sampling_rate=RATE_HZ, return_tensors="pt")
+            return banks.input_features.to(self._device)
+        wave = torch.from_numpy(samples).to(self._device)
+        return functional.layer_norm(wave, wave.shape, eps=1e-12)[None]
 
     def features(self, samples: np.ndarray) -> Tensor:
         return self(samples)[0].half().cpu()
