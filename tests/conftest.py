@@ -24,6 +24,13 @@ WORDS = ["paint", "stop", "red", "blue", "dark", "hall", "shed", "loft"]
 VALUES = {"colour": ["red", "blue", "dark red", "dark blue"], "room": ["hall", "shed", "loft"]}
 
 
+@pytest.fixture(scope="session", autouse=True)
+def session_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GMAGEN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 def say(words, rng):
     pieces = [np.zeros(3000)]
     for word in words:
@@ -77,12 +84,9 @@ def tiny_models(tmp_path_factory):
         if name.endswith("embed_sum"):  # all zero at first, which would make every token the same
             buffer.copy_(torch.nn.functional.normalize(torch.randn_like(buffer)))
     mimi.save_pretrained(folder / "codec")
-    config = transformers.Wav2Vec2Config(
-        **small | {"hidden_size": 64},
-        num_hidden_layers=1,
-        conv_dim=[32] * 7,
-        num_conv_pos_embeddings=4,
-    )
+    speech = small | {"hidden_size": 64, "num_hidden_layers": 1}
+    speech |= {"conv_dim": [32] * 7, "num_conv_pos_embeddings": 4}
+    config = transformers.Wav2Vec2Config(**speech)
     transformers.Wav2Vec2Model(config).save_pretrained(folder / "encoder")
     config = transformers.LlamaConfig(**small, num_hidden_layers=2, vocab_size=256)
     transformers.LlamaForCausalLM(config).save_pretrained(folder / "llama")
@@ -90,7 +94,40 @@ def tiny_models(tmp_path_factory):
     text = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, []))
     text.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel()
     transformers.PreTrainedTokenizerFast(tokenizer_object=text).save_pretrained(folder / "llama")
+    transformers.HubertModel(transformers.HubertConfig(**speech)).save_pretrained(folder / "hubert")
+    encodec = transformers.EncodecModel(
+        transformers.EncodecConfig(
+            hidden_size=16,
+            num_filters=2,
+            num_lstm_layers=1,
+            codebook_size=32,
+            target_bandwidths=[0.75, 3.0, 3.75],  # 2, 8 and 10 codebooks
+        )
+    )
+    fill_codebooks(encodec.encoder, [layer.codebook.embed for layer in encodec.quantizer.layers])
+    encodec.save_pretrained(folder / "encodec")
     return folder
+
+
+@torch.no_grad()
+def fill_codebooks(encoder, books):
+    """Entries near what a random encoder puts out, or every frame would get the same token."""
+    wave = torch.tensor(say(WORDS, random.Random(0)), dtype=torch.float32)
+    residual = encoder(wave[None, None])[0].T
+    for book in books:
+        picked = residual[torch.randint(len(residual), (len(book),))]
+        book.copy_(picked + 0.5 * residual.std(0) * torch.randn_like(book))
+        residual = residual - book[torch.cdist(residual, book).argmin(1)]
+
+
+@pytest.fixture(name="fill_codebooks")
+def fill_codebooks_fixture():
+    return fill_codebooks
+
+
+@pytest.fixture(scope="session")
+def speech():
+    return say(WORDS[:4], random.Random(1)).astype(np.float32)
 
 
 @pytest.fixture(scope="session")

@@ -37,14 +37,14 @@ def test_the_l2t_learns_to_follow_its_label_and_survives_saving(tiny_models, tmp
         Script(label("stop"), [[[10, 11]]])
     ]
     spec = L2TSpec(str(tiny_models / "llama"), 2, 4, ["{intent} {slots}"], 4, 4, 2)
-    model = LabelToToken(spec, with_stop_tokens(torch.randn(12, 8)))
+    model = LabelToToken(spec, with_stop_tokens(torch.randn(12, 8)), CPU)
     examples = [(fill(spec.templates[0], s.label), s) for s in scripts]
     fit("", model, lambda: model.loss(examples), lambda: float(model.loss(examples)), 100, 1e-2)
     assert all(p.any() for name, p in model.named_parameters() if "lora_B" in name)
     model.save(tmp_path)
-    loaded = LabelToToken.load(tmp_path)
+    loaded = LabelToToken.load(tmp_path, CPU)
     assert loaded.loss(examples).item() == pytest.approx(model.loss(examples).item())
-    written = ScriptWriter(loaded, CPU, 0.3).write([s.label for s in scripts], list(range(7)))
+    written = ScriptWriter(loaded, 0.3).write([s.label for s in scripts], list(range(7)))
     assert written == scripts
 
 

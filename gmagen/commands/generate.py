@@ -20,9 +20,15 @@ from gmagen.commands.options import (
     corpus_flags,
     open_with,
 )
+from gmagen.commands.setup import Preset
 from gmagen.errors import GmagenError
 
 app = Typer()
+
+Start = Annotated[
+    Path | None, Option("--from", metavar="DIR", help="Continue from this run's model.")
+]
+Borrowed = Annotated[Path | None, Option(metavar="DIR", help="Use this LM of another run.")]
 
 
 @app.command()
@@ -33,6 +39,7 @@ def tokenize(
     voices: Voices = None,
     layout: Format = None,
     skip_bad: SkipBad = False,
+    preset: Preset = None,
     run: RunFolder = None,
     config: Config = None,
     seed: Seed = None,
@@ -42,7 +49,7 @@ def tokenize(
     from gmagen.stages.data import check_data
 
     inputs: dict[str, Any] = {"data": data, "dev": dev, "extra": extra, "voices": voices}
-    inputs |= corpus_flags(layout, skip_bad)
+    inputs |= {"preset": preset, **corpus_flags(layout, skip_bad)}
     with open_with(config, starts=True, run=run, seed=seed, device=device, **inputs) as opened:
         checked = check_data(opened.settings)
         from gmagen.stages.tokenize import tokenize
@@ -52,24 +59,32 @@ def tokenize(
 
 @app.command()
 def train_l2t(
-    run: RunFolder = None, config: Config = None, seed: Seed = None, device: Device = None
+    start: Start = None,
+    run: RunFolder = None,
+    config: Config = None,
+    seed: Seed = None,
+    device: Device = None,
 ) -> None:
     """Train the label-to-token LM."""
     with open_with(config, run=run, seed=seed, device=device) as opened:
         from gmagen.stages.train_l2t import train_l2t
 
-        train_l2t(opened)
+        train_l2t(opened, start, anew=True)
 
 
 @app.command()
 def train_t2a(
-    run: RunFolder = None, config: Config = None, seed: Seed = None, device: Device = None
+    start: Start = None,
+    run: RunFolder = None,
+    config: Config = None,
+    seed: Seed = None,
+    device: Device = None,
 ) -> None:
     """Train the token-to-audio LM."""
     with open_with(config, run=run, seed=seed, device=device) as opened:
         from gmagen.stages.train_t2a import train_t2a
 
-        train_t2a(opened)
+        train_t2a(opened, start, anew=True)
 
 
 @app.command()
@@ -79,6 +94,8 @@ def synthesize(
         Path | None,
         Option(metavar="FILE", help="Voice these labels: each once, or in turn up to --n."),
     ] = None,
+    l2t: Borrowed = None,
+    t2a: Borrowed = None,
     run: RunFolder = None,
     config: Config = None,
     seed: Seed = None,
@@ -90,7 +107,7 @@ def synthesize(
             raise GmagenError("Say how many clips to make, with --n N.")
         from gmagen.stages.synthesize import synthesize
 
-        synthesize(opened, n if labels else opened.settings.n, labels)
+        synthesize(opened, n if labels else opened.settings.n, labels, l2t, t2a)
 
 
 @app.command("filter")
@@ -116,6 +133,7 @@ def run_all(
     voices: Voices = None,
     layout: Format = None,
     skip_bad: SkipBad = False,
+    preset: Preset = None,
     run: RunFolder = None,
     config: Config = None,
     seed: Seed = None,
@@ -128,12 +146,16 @@ def run_all(
     if n is not None and keep:
         raise GmagenError("Pass --n or --keep, not both.")
     inputs: dict[str, Any] = {"data": data, "dev": dev, "extra": extra, "voices": voices}
-    inputs |= corpus_flags(layout, skip_bad)
+    inputs |= {"preset": preset, **corpus_flags(layout, skip_bad)}
     with open_with(config, starts=True, n=n, run=run, seed=seed, device=device, **inputs) as opened:
         if not keep and not opened.settings.n:
             raise GmagenError("Say how many clips to make, with --n N or --keep K.")
         load_templates(opened.settings.l2t.prompts)  # A bad one should not wait for tokenizing.
         checked = check_data(opened.settings)
+        from gmagen.models.l2t import llama_config
         from gmagen.pipeline import run_all
+        from gmagen.store import L2T
 
+        if not opened.is_fresh(L2T):
+            llama_config(opened.settings.l2t.model)  # A gated one should not wait either.
         run_all(opened, checked, keep)

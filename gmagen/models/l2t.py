@@ -1,9 +1,11 @@
 """The label-to-token LM: a Llama with LoRA that continues a prompt with semantic tokens.
 
 On minutes of speech, a prompt alone is ignored. So each position is also told which part of the
-label it is saying, and the model ends each part with a stop token.
+label it is saying, and the model ends each part with a stop token. Without `spans` it is the
+published model, which has only the prompt.
 """
 
+import importlib.util
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -14,11 +16,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoTokenizer, BitsAndBytesConfig
 
+from gmagen.config import Precision
 from gmagen.errors import GmagenError
 from gmagen.files import read_json, write_json
-from gmagen.hardware import autocast
+from gmagen.hardware import autocast, fast_dtype
 from gmagen.hub import load_model, load_pretrained
 from gmagen.models.script import Script, parts_of
 from gmagen.records import Label
@@ -27,6 +30,7 @@ from gmagen.tensors import read_tensors, write_tensors
 _LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj"]
 _IGNORED = -100
 POSITIONS = 32
+SPEC_FILE = "model.json"
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class L2TSpec:
     max_word_tokens: int
     max_carrier_piece_tokens: int
     max_carrier_pieces: int
+    spans: bool = True
+    precision: Precision = "fp32"
 
 
 class AudioVocabulary(nn.Module):
@@ -45,14 +51,16 @@ class AudioVocabulary(nn.Module):
 
     codebook: Tensor
 
-    def __init__(self, codebook: Tensor, width: int) -> None:
+    def __init__(self, codebook: Tensor, width: int, scale: float, spans: bool) -> None:
         super().__init__()
+        self._scale, self._spans = scale, spans
         self.register_buffer("codebook", codebook)
         self.project = nn.Linear(codebook.shape[1], width, bias=False)
         self.own = nn.Parameter(torch.zeros(len(codebook), width))
-        self.mark = nn.Linear(3 * width, width)
-        self.position = nn.Embedding(POSITIONS, width)
-        nn.init.normal_(self.position.weight, std=0.3)
+        if spans:
+            self.mark = nn.Linear(3 * width, width)
+            self.position = nn.Embedding(POSITIONS, width)
+            nn.init.normal_(self.position.weight, std=0.3)
         self.head = nn.Linear(width, width)
         self.bias = nn.Parameter(torch.zeros(len(codebook)))
 
@@ -61,9 +69,10 @@ class AudioVocabulary(nn.Module):
         return self.project(self.codebook) + self.own
 
     def embed(self, table: Tensor, previous: Tensor, marks: Tensor, positions: Tensor) -> Tensor:
-        positions = positions.clamp(max=POSITIONS - 1)
-        # Scaled to the size of the base model's own embeddings.
-        return 0.3 * (functional.embedding(previous, table) + marks + self.position(positions))
+        vectors = functional.embedding(previous, table)
+        if self._spans:
+            vectors = vectors + marks + self.position(positions.clamp(max=POSITIONS - 1))
+        return self._scale * vectors
 
     def logits(self, table: Tensor, hidden: Tensor) -> Tensor:
         hidden = self.head(functional.layer_norm(hidden, hidden.shape[-1:]))
@@ -71,23 +80,25 @@ class AudioVocabulary(nn.Module):
 
 
 class LabelToToken(nn.Module):
-    def __init__(self, spec: L2TSpec, codebook: Tensor) -> None:
+    def __init__(
+        self, spec: L2TSpec, codebook: Tensor, device: torch.device, checkpointing: bool = False
+    ) -> None:
         """`codebook` comes from `with_stop_tokens`."""
         super().__init__()
-        config = load_pretrained(AutoConfig, spec.base)
-        if config.model_type != "llama":
-            raise GmagenError(
-                f"l2t.model must be a Llama, and {spec.base!r} is {config.model_type}."
-            )
-        config.num_hidden_layers = min(spec.layers, config.num_hidden_layers)
-        base = load_model(AutoModel, spec.base, config=config, dtype=torch.float32)
+        base = _load_base(spec, device)
+        if checkpointing:
+            base.activation_checkpointing_enable()
         self.spec = spec
         self.text_tokenizer = load_pretrained(AutoTokenizer, spec.base)
         lora = peft.LoraConfig(
             r=spec.lora_rank, lora_alpha=2 * spec.lora_rank, target_modules=_LORA_TARGETS
         )
         self.llama: Any = peft.get_peft_model(base, lora)
-        self.audio = AudioVocabulary(codebook, config.hidden_size)
+        # Audio is embedded at about the size of text, which differs tenfold between Llamas.
+        scale = min(3 * float(base.get_input_embeddings().weight.std()), 0.3)
+        self.audio = AudioVocabulary(codebook, base.config.hidden_size, scale, spec.spans).to(
+            device
+        )
         self.end_of_piece, self.end_of_part = len(codebook) - 2, len(codebook) - 1
         self._text_vector = cache(self._mean_embedding)
 
@@ -97,7 +108,7 @@ class LabelToToken(nn.Module):
 
     def embed_text(self, text: str) -> Tensor:
         ids = self.text_tokenizer(text, split_special_tokens=True).input_ids
-        return self.llama.get_input_embeddings()(torch.tensor(ids, device=self.device))
+        return self.llama.get_input_embeddings().weight[ids]
 
     def _mean_embedding(self, text: str) -> Tensor:
         mean = self.embed_text(f" {text}").mean(0).float()
@@ -106,6 +117,8 @@ class LabelToToken(nn.Module):
     def marks(self, label: Label) -> Tensor:
         """[parts, width]: what each part says, its slot type, and the word that comes next."""
         parts = parts_of(label)
+        if not self.spec.spans:
+            return torch.empty(1, 0, device=self.device)
         following = [part.word or "," for part in parts[1:]] + ["."]
         vectors = [
             self._text_vector(text)
@@ -140,28 +153,55 @@ class LabelToToken(nn.Module):
     def _steps(self, script: Script) -> list[tuple[int, int, int]]:
         """(token, part index, position in its piece) for each token, stops included."""
         steps = []
-        for part, pieces in enumerate(script.pieces):
+        for part, pieces in enumerate(script.pieces if self.spec.spans else script.pieces[:1]):
             for index, piece in enumerate(pieces or [[]]):
                 stop = self.end_of_piece if index < len(pieces) - 1 else self.end_of_part
                 steps += [(token, part, at) for at, token in enumerate([*piece, stop])]
         return steps
 
     def save(self, folder: Path) -> None:
-        write_json(folder / "model.json", asdict(self.spec))
+        write_json(folder / SPEC_FILE, asdict(self.spec))
         write_tensors(folder / "audio.safetensors", self.audio.state_dict())
         adapter = peft.get_peft_model_state_dict(self.llama, save_embedding_layers=False)
         write_tensors(folder / "adapter_model.safetensors", adapter)
-        lora = self.llama.peft_config["default"].to_dict() | {"target_modules": _LORA_TARGETS}
+        lora = self.llama.peft_config["default"].to_dict() | {
+            "task_type": "FEATURE_EXTRACTION",
+            "target_modules": self.llama.targeted_module_names,  # of the layers that are kept
+        }
         write_json(folder / "adapter_config.json", lora)
 
-    @classmethod
-    def load(cls, folder: Path) -> "LabelToToken":
-        weights = read_tensors(folder / "audio.safetensors")
-        model = cls(L2TSpec(**read_json(folder / "model.json")), weights["codebook"])
-        model.audio.load_state_dict(weights)
+    def load_weights(self, folder: Path) -> None:
+        self.audio.load_state_dict(read_tensors(folder / "audio.safetensors"))
         adapter = read_tensors(folder / "adapter_model.safetensors")
-        peft.set_peft_model_state_dict(model.llama, adapter)
+        peft.set_peft_model_state_dict(self.llama, adapter)
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> "LabelToToken":
+        codebook = read_tensors(folder / "audio.safetensors")["codebook"]
+        model = cls(L2TSpec(**read_json(folder / SPEC_FILE)), codebook, device)
+        model.load_weights(folder)
         return model.eval()
+
+
+def llama_config(name: str) -> Any:
+    config = load_pretrained(AutoConfig, name)
+    if config.model_type != "llama":
+        raise GmagenError(f"l2t.model must be a Llama, and {name!r} is {config.model_type}.")
+    return config
+
+
+def _load_base(spec: L2TSpec, device: torch.device) -> Any:
+    config = llama_config(spec.base)
+    config.num_hidden_layers = min(spec.layers, config.num_hidden_layers)
+    dtype = torch.float32 if spec.precision == "fp32" else fast_dtype(device)
+    options = {"config": config, "dtype": dtype, "device_map": {"": device}}
+    if spec.precision == "4bit":
+        if not importlib.util.find_spec("bitsandbytes"):
+            raise GmagenError('l2t.precision: 4bit needs an extra: pip install "gmagen[4bit]".')
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+        )
+    return load_model(AutoModel, spec.base, **options)
 
 
 def with_stop_tokens(semantic_vectors: Tensor) -> Tensor:

@@ -34,6 +34,17 @@ class Recording:
     latents: Tensor  # [acoustic frames, dimensions]
     phones: Tensor  # [encoder frames, dimensions]
 
+    @cached_property
+    def measured_voice(self) -> np.ndarray:
+        return voice.measure(self.decoded)
+
+    @cached_property
+    def runs(self) -> list[dict[str, Tensor]]:
+        """What is known of each span by itself. Kept, as a clip can be in several memories."""
+        bands = torch.from_numpy(voice.spectrogram_db(self.decoded))
+        pitch = float(self.measured_voice[-1])
+        return [_describe(self, span, bands, pitch) for span in self.clip.spans]
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -106,26 +117,21 @@ def worth_remembering(clips: list[Clip], rng: random.Random) -> list[Clip]:
 def build_memory(recordings: list[Recording], meanings: list[str]) -> Memory:
     numbers = {name: number for number, name in enumerate(meanings)}
     rows: list[dict[str, Tensor]] = []
-    voices = [voice.measure(recording.decoded) for recording in recordings]
     for index, recording in enumerate(recordings):
         said = [NOTHING, *(numbers[name] for name in meanings_of(recording.clip)), NOTHING]
-        bands = torch.from_numpy(voice.spectrogram_db(recording.decoded))
-        for at, span in enumerate(recording.clip.spans):
+        for at, described in enumerate(recording.runs):
             context = {
                 "clip": index,
                 "meaning": said[at + 1],
                 "neighbours": [said[at], said[at + 2]],
             }
-            rows.append(
-                {name: torch.tensor(value) for name, value in context.items()}
-                | _describe(recording, span, bands, float(voices[index][-1]))
-            )
+            rows.append({name: torch.tensor(value) for name, value in context.items()} | described)
     runs = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
     runs["clarity"] = _ranks(runs["clarity"], runs["meaning"])
     return Memory(
         meanings=meanings,
         clip_ids=[recording.clip.utterance.id for recording in recordings],
-        voice=torch.from_numpy(np.stack(voices)),
+        voice=torch.from_numpy(np.stack([recording.measured_voice for recording in recordings])),
         timbre=torch.stack([recording.latents.mean(0) for recording in recordings]),
         sample_offset=torch.tensor([0, *(len(r.decoded) for r in recordings)]).cumsum(0),
         frame_offset=torch.tensor([0, *(len(r.clip.acoustic) for r in recordings)]).cumsum(0),

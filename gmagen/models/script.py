@@ -44,6 +44,11 @@ class Script:
         ]
 
 
+def plain_script(label: Label, pieces: list[Piece]) -> Script:
+    """With no spans, the whole utterance is the first carrier."""
+    return Script(label, [pieces, *([] for _ in parts_of(label)[1:])])
+
+
 def script_of(clip: Clip, rate_hz: float, reduced: bool) -> Script:
     pieces: list[list[Piece]] = [[]]
     words_left = 0

@@ -120,6 +120,15 @@ class TokenToAudio(nn.Module):
     def save(self, folder: Path) -> None:
         write_tensors(folder / "model.safetensors", self.state_dict())
 
+    def continue_from(self, folder: Path, meanings: list[str]) -> None:
+        """Take a saved model's weights. The rows of meanings that it never had stay as they are."""
+        weights, known = read_tensors(folder / "model.safetensors"), Memory.load(folder).numbers
+        for name, own in self.meaning.state_dict(prefix="meaning.").items():
+            rows = zip(meanings, own, strict=True)
+            saved = weights[name]
+            weights[name] = torch.stack([saved[known[m]] if m in known else r for m, r in rows])
+        self.load_state_dict(weights)
+
     @classmethod
     def load(cls, folder: Path, memory: Memory) -> "TokenToAudio":
         weights = read_tensors(folder / "model.safetensors")

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from gmagen import ui
 from gmagen.errors import GmagenError
+
+T = TypeVar("T")
 
 _CHECKS = 8
 _WARMUP_SHARE = 0.08
@@ -19,6 +21,13 @@ def steps_for(clips: int, batch_size: int, epochs: float, least: int, most: int)
     return min(max(round(epochs * clips / batch_size), least), most)
 
 
+def mean_loss(loss: Callable[[list[T]], Tensor], examples: list[T], batch_size: int) -> float:
+    batches = [
+        examples[first : first + batch_size] for first in range(0, len(examples), batch_size)
+    ]
+    return sum(float(loss(batch)) * len(batch) for batch in batches) / len(examples)
+
+
 def fit(
     title: str,
     model: nn.Module,
@@ -27,10 +36,12 @@ def fit(
     steps: int,
     learning_rate: float,
     pretrained: nn.Module | None = None,
+    accumulation: int = 1,
 ) -> dict[str, Any]:
     """Train, and leave the model at its lowest dev error, the starting point included.
 
-    `pretrained` is a part of the model that learns far more slowly than the rest.
+    `pretrained` is a part of the model that learns far more slowly than the rest. Each step
+    follows the mean gradient of `accumulation` batches.
     """
     weights = [p for p in model.parameters() if p.requires_grad]
     slow = set(pretrained.parameters()) if pretrained else set()
@@ -49,8 +60,8 @@ def fit(
         model.eval()
         with torch.no_grad():
             error = dev_error()
-        mean_loss = float(torch.stack(losses).mean()) if losses else None
-        curve.append({"step": step, "train_loss": mean_loss, "dev_error": error})
+        train_loss = float(torch.stack(losses).mean()) if losses else None
+        curve.append({"step": step, "train_loss": train_loss, "dev_error": error})
         losses.clear()
         if error <= best["dev_error"]:
             best = {"step": step, "dev_error": error}
@@ -63,12 +74,13 @@ def fit(
         decay = 0.51 + 0.49 * math.cos(math.pi * step / steps)
         for group in optimizer.param_groups:
             group["lr"] = group["peak"] * warmup * decay
-        loss = batch_loss()
-        if not loss.isfinite():
-            raise GmagenError(f"{title} diverged at step {step}. Lower its learning rate.")
-        losses.append(loss.detach())
         optimizer.zero_grad()
-        loss.backward()
+        for _ in range(accumulation):
+            loss = batch_loss()
+            if not loss.isfinite():
+                raise GmagenError(f"{title} diverged at step {step}. Lower its learning rate.")
+            losses.append(loss.detach())
+            (loss / accumulation).backward()
         nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
         if step * _CHECKS // steps > (step - 1) * _CHECKS // steps:

@@ -1,34 +1,80 @@
 """A run's two LMs, joined into one step from labels to audio."""
 
-import numpy as np
+import random
+from collections import Counter
+from dataclasses import replace
 
+import torch
+
+from gmagen.errors import GmagenError
 from gmagen.files import derive_seed
-from gmagen.hardware import choose_device
+from gmagen.hardware import choose_device, memory_advice
+from gmagen.models.codec_lm import CodecLM, Prompt
 from gmagen.models.generation import ScriptWriter
 from gmagen.models.l2t import LabelToToken
 from gmagen.models.memory import Memory
-from gmagen.models.script import Script
+from gmagen.models.render import revoice
+from gmagen.models.script import Script, meaning
 from gmagen.models.search import Reading, Search
 from gmagen.models.t2a import TokenToAudio
 from gmagen.records import Label
-from gmagen.stages.voicing import Generated, Voicing
+from gmagen.speech import voice
+from gmagen.stages.corpus import Corpus
+from gmagen.stages.train_t2a import kind_of
+from gmagen.stages.voicing import Generated, Voicing, polish
 from gmagen.store import L2T, T2A, Run
+from gmagen.tokens.codec import load_tokenizer
+from gmagen.tokens.streams import reduce_repeats
 
 
 class Generator:
-    def __init__(self, run: Run, voices: np.ndarray) -> None:
-        self._settings = run.settings.synthesis
+    def __init__(self, run: Run, corpus: Corpus) -> None:
+        self._batch_size = run.settings.synthesis.batch_size
         device = choose_device(run.settings.device)
-        l2t = LabelToToken.load(run.path(L2T))
-        self._writer = ScriptWriter(l2t, device, self._settings.temperature)
+        l2t = LabelToToken.load(run.path(L2T), device)
+        writer = ScriptWriter(l2t, run.settings.synthesis.temperature)
+        chain = _PlainChain if kind_of(run.path(T2A)) == "plain" else _CopyingChain
+        self._chain = chain(run, corpus, writer)
+
+    @memory_advice("Lower synthesis.batch_size.")
+    def generate(self, labels: list[Label], seeds: list[int]) -> list[Generated]:
+        batches = (slice(i, i + self._batch_size) for i in range(0, len(labels), self._batch_size))
+        return [clip for at in batches for clip in self._chain.generate(labels[at], seeds[at])]
+
+
+class _CopyingChain:
+    def __init__(self, run: Run, corpus: Corpus, writer: ScriptWriter) -> None:
+        self._settings, self._writer = run.settings.synthesis, writer
+        self._has_spans = writer.model.spec.spans
+        if not self._has_spans and writer.model.spec.max_carrier_pieces == 1:
+            raise GmagenError(
+                "This label-to-token LM was trained for a plain token-to-audio LM, so it writes no "
+                "pieces to copy. Run `gmagen train-l2t` again, or set t2a.kind: plain."
+            )
         memory = Memory.load(run.path(T2A))
         t2a = TokenToAudio.load(run.path(T2A), memory)
         self._search = Search(t2a, memory, run.settings.t2a.doubtful_share)
-        self._voicing = Voicing(run.settings, self._search, voices)
+        self._voicing = Voicing(run.settings, self._search, corpus.voices.numpy())
 
     def generate(self, labels: list[Label], seeds: list[int]) -> list[Generated]:
         written = self._write_tokens(labels, seeds)
-        return [self._voicing.voice(*pair, seed) for pair, seed in zip(written, seeds, strict=True)]
+        return [self._voice(*pair, seed) for pair, seed in zip(written, seeds, strict=True)]
+
+    def _voice(self, script: Script, reading: Reading, seed: int) -> Generated:
+        clip = self._voicing.voice(script, reading, seed)
+        if self._has_spans:
+            return clip
+        return replace(clip, misread_pieces=self._misread(script, reading), slot_bounds=None)
+
+    def _misread(self, script: Script, reading: Reading) -> int:
+        if self._has_spans:
+            return self._search.misread(script, reading)
+        # No piece is meant to be any one word, so count the words that are missing or extra.
+        label = script.label
+        heard = Counter(self._search.memory.meanings[at] for at in reading.meanings.tolist())
+        heard.subtract(meaning(label.intent, word) for slot in label.slots for word in slot.words)
+        del heard[meaning(label.intent, "")]
+        return sum(map(abs, heard.values()))
 
     def _write_tokens(self, labels: list[Label], seeds: list[int]) -> list[tuple[Script, Reading]]:
         """Draw again where the tokens would be voiced as other words: it is cheap before audio."""
@@ -40,10 +86,46 @@ class Generator:
                 [labels[i] for i in todo], [derive_seed(seeds[i], attempt) for i in todo]
             )
             for i, script, reading in zip(todo, scripts, self._search.read(scripts), strict=True):
-                misread = self._search.misread(script, reading)
+                misread = self._misread(script, reading)
                 if i not in best or misread < fewest[i]:
                     best[i], fewest[i] = (script, reading), misread
             todo = [i for i in todo if fewest[i]]
             if not todo:
                 break
         return [best[i] for i in range(len(labels))]
+
+
+class _PlainChain:
+    def __init__(self, run: Run, corpus: Corpus, writer: ScriptWriter) -> None:
+        self._settings, self._writer, device = run.settings, writer, writer.model.device
+        self._model = CodecLM.load(run.path(T2A)).to(device)
+        self._tokenizer = load_tokenizer(run.settings.tokenizer.codec, device)
+        vary_source = run.settings.strategies.vary_source
+        self._sources = corpus.material if vary_source else corpus.material[:1]
+        self._voices = corpus.voices.numpy() if vary_source else []
+
+    def generate(self, labels: list[Label], seeds: list[int]) -> list[Generated]:
+        rngs = [random.Random(seed) for seed in seeds]
+        sources = [rng.choice(self._sources) for rng in rngs]
+        scripts = self._writer.write(labels, [derive_seed(seed, "semantic") for seed in seeds])
+        prompts = [
+            Prompt(self._tokens(s), c.acoustic) for s, c in zip(scripts, sources, strict=True)
+        ]
+        written = self._model.write(
+            prompts,
+            [derive_seed(seed, "acoustic") for seed in seeds],
+            self._settings.synthesis.temperature,
+        )
+        clips = []
+        for at, acoustic in enumerate(written):
+            samples = self._tokenizer.decode(acoustic)
+            other = rngs[at].randrange(-len(self._sources), len(self._voices))
+            if other >= 0:
+                samples = revoice(samples, voice.measure(samples), self._voices[other])
+            samples = polish(samples, labels[at], self._settings, seeds[at])
+            clips.append(Generated(samples, [sources[at].utterance.id], 0, 0.0))
+        return clips
+
+    def _tokens(self, script: Script) -> torch.Tensor:
+        tokens = torch.tensor([token for piece in script.flat() for token in piece])
+        return reduce_repeats(tokens) if self._settings.strategies.reduced else tokens

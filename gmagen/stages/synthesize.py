@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from gmagen import audio, ui
+from gmagen.errors import GmagenError
 from gmagen.files import derive_seed, read_jsonl, write_bytes, write_jsonl
+from gmagen.models.memory import Memory, meanings_of
 from gmagen.records import Label
 from gmagen.stages.corpus import Corpus, load_corpus
 from gmagen.stages.generator import Generator
+from gmagen.stages.lineage import Lineage
 from gmagen.stages.plan import plan_labels
-from gmagen.stages.train_t2a import train_t2a
+from gmagen.stages.train_t2a import kind_of, train_t2a
 from gmagen.stages.voicing import Generated
 from gmagen.store import L2T, SYNTHETIC, T2A, Run
 
@@ -21,10 +24,31 @@ SHARD_CLIPS = 128
 Row = dict[str, Any]
 
 
-def synthesize(run: Run, count: int | None, labels_file: Path | None = None) -> None:
+def synthesize(
+    run: Run,
+    count: int | None,
+    labels_file: Path | None = None,
+    l2t: Path | None = None,
+    t2a: Path | None = None,
+) -> None:
+    """`l2t` and `t2a` name models from another run, which become this run's."""
     corpus = load_corpus(run)
     labels, plan = plan_labels(corpus, run.settings.seed, count, labels_file)
+    writer, voicer = Lineage(run, L2T, corpus, l2t), Lineage(run, T2A, corpus, t2a)
+    if voicer.origin and kind_of(voicer.origin) == "copy":
+        _require_words(voicer.origin, corpus)
+    writer.copy()
+    voicer.copy()
     Synthesizer(run, corpus, plan).make(labels)
+
+
+def _require_words(folder: Path, corpus: Corpus) -> None:
+    needed = {name for clip in corpus.material for name in meanings_of(clip)}
+    if missing := sorted(needed - Memory.load(folder).numbers.keys()):
+        raise GmagenError(
+            f"The model in {folder} copies its own run's clips, which lack {ui.some(missing)}. "
+            "Pass it to `gmagen train-t2a --from` instead, to give it this run's."
+        )
 
 
 class Synthesizer:
@@ -40,7 +64,7 @@ class Synthesizer:
 
     @cached_property
     def _generator(self) -> Generator:
-        return Generator(self._run, self._corpus.voices.numpy())
+        return Generator(self._run, self._corpus)
 
     def make(self, labels: list[Label]) -> None:
         """One clip for each label. Clips that are already there are kept."""

@@ -1,104 +1,37 @@
 """`gmagen train-t2a`."""
 
-import random
 import time
-from collections.abc import Callable
+from pathlib import Path
 
 import torch
-from torch import Tensor
 
-from gmagen import audio, ui
+from gmagen import ui
+from gmagen.errors import GmagenError
 from gmagen.files import derive_seed
-from gmagen.hardware import choose_device
-from gmagen.models.memory import Recording, build_memory, meanings_of, worth_remembering
-from gmagen.models.script import Splicer, script_of
-from gmagen.models.t2a import TokenToAudio
-from gmagen.models.t2a_loss import meaning_loss, take_loss
-from gmagen.models.training import fit, steps_for
-from gmagen.records import Clip
-from gmagen.spans.basis import centred
-from gmagen.stages.corpus import Corpus, at_most, load_corpus
+from gmagen.models.codec_lm import SPEC_FILE
+from gmagen.stages.corpus import load_corpus
+from gmagen.stages.lineage import Lineage
+from gmagen.stages.train_codec_lm import train_codec_lm
+from gmagen.stages.train_copier import train_copier
 from gmagen.store import T2A, Run
-from gmagen.tokens.codec import load_tokenizer
-
-_BATCH = 8
-_DEV_CLIPS = 48
-_LATENT_DIMENSIONS = 32
-_BYTES_PER_SECOND = 40_000
 
 
-def train_t2a(run: Run) -> None:
-    corpus, settings = load_corpus(run), run.settings.t2a
-    if run.is_current(T2A):
+def kind_of(folder: Path) -> str:
+    """Of a saved model, which need not be the kind in the settings if it is another run's."""
+    return "plain" if (folder / SPEC_FILE).exists() else "copy"
+
+
+def train_t2a(run: Run, start: Path | None = None, anew: bool = False) -> None:
+    corpus, kind = load_corpus(run), run.settings.t2a.kind
+    lineage = Lineage(run, T2A, corpus, start)
+    if lineage.is_up_to_date(anew):
         ui.note("The token-to-audio LM is up to date.")
         return
+    if lineage.origin and kind_of(lineage.origin) != kind:
+        raise GmagenError(f"To continue from {start}, set t2a.kind: {kind_of(lineage.origin)}.")
     started, seed = time.monotonic(), derive_seed(run.settings.seed, "t2a")
     torch.manual_seed(seed)
-    rng = random.Random(seed)
-    clips = worth_remembering(corpus.material, rng)
-    meanings = sorted({name for clip in clips for name in meanings_of(clip)})
-    dev = [clip for clip in corpus.aligned_dev(_DEV_CLIPS) if {*meanings_of(clip)} <= {*meanings}]
-    steps = settings.steps
-    if steps is None:
-        steps = steps_for(len(clips), _BATCH, epochs=30, least=400, most=20_000)
-    disk_bytes = sum(clip.seconds for clip in clips) * _BYTES_PER_SECOND
-    ui.announce(f"Training the token-to-audio LM for {steps} steps", disk_bytes)
-    recordings = _record(run, corpus, clips, dev)
-    run.begin(T2A)
-
-    # The model is small enough that the CPU is the fastest place for it.
-    memory = build_memory(recordings[: len(clips)], meanings)
-    with_dev = build_memory(recordings, meanings)
-    codebook = corpus.semantic_vectors
-    model = TokenToAudio((codebook - codebook.mean(0)) / codebook.std(), memory)
-    takes = memory.takes(settings.doubtful_share)
-    reduced = run.settings.strategies.reduced
-    scripts = [script_of(clip, corpus.semantic_rate_hz, reduced) for clip in clips + dev]
-    splicer = Splicer(scripts[: len(clips)], rng)
-    generator = torch.Generator().manual_seed(seed)
-
-    def batch_loss() -> Tensor:
-        numbers = rng.choices(range(len(clips)), k=_BATCH)
-        # Generated tokens come from no one speaker, so tokens must not give the voice away.
-        examples = [(number, splicer.other_takes(scripts[number])) for number in numbers]
-        spliced = [
-            splicer.other_values(s) for s in rng.choices(scripts[: len(clips)], k=4 * _BATCH)
-        ]
-        return meaning_loss(model, memory, spliced) + take_loss(
-            model, memory, takes, examples, generator
-        )
-
-    def dev_loss() -> float:
-        examples = list(enumerate(scripts))[len(clips) :] or [(0, scripts[0])]
-        loss = take_loss(model, with_dev, takes, examples, torch.Generator().manual_seed(seed))
-        return float(loss + meaning_loss(model, memory, [script for _, script in examples]))
-
-    best = fit("Token-to-audio LM", model, batch_loss, dev_loss, steps, settings.learning_rate)
-    memory.save(run.path(T2A))
-    model.save(run.path(T2A))
+    best = (train_codec_lm if kind == "plain" else train_copier)(run, corpus, lineage, seed)
     elapsed_s = time.monotonic() - started
-    run.finish(T2A, **best, elapsed_s=elapsed_s)
+    lineage.finish(**best, elapsed_s=elapsed_s)
     ui.training_summary("Trained the token-to-audio LM", best, elapsed_s)
-
-
-def _record(run: Run, corpus: Corpus, clips: list[Clip], dev: list[Clip]) -> list[Recording]:
-    tokenizer = load_tokenizer(run.settings.tokenizer.codec, choose_device(run.settings.device))
-    sample = at_most(clips, 500)
-    shrink = _principal_parts(torch.cat([tokenizer.acoustic_vectors(c.acoustic) for c in sample]))
-    return [
-        Recording(
-            clip,
-            tokenizer.decode(clip.acoustic)[: round(clip.seconds * audio.RATE_HZ)],
-            shrink(tokenizer.acoustic_vectors(clip.acoustic)),
-            centred(clip.features) @ corpus.basis,
-        )
-        for clip in ui.track(clips + dev, "Decoding the memory")
-    ]
-
-
-def _principal_parts(latents: Tensor) -> Callable[[Tensor], Tensor]:
-    mean = latents.mean(0)
-    variances, axes = torch.linalg.eigh(torch.cov(latents.T))
-    # A mean over a clip varies about a third as much as a frame does.
-    scale = variances[-_LATENT_DIMENSIONS:].mean().sqrt() / 3
-    return lambda vectors: (vectors - mean) @ axes[:, -_LATENT_DIMENSIONS:] / scale
