@@ -47,6 +47,10 @@ def read_versioned(path: Path) -> dict[str, Any]:
     return content
 
 
+def own_settings(stage: Stage, made_from: Flat) -> Flat:
+    return {name: value for name, value in made_from.items() if name.startswith(f"{stage.folder}.")}
+
+
 class Run:
     def __init__(self, settings: Settings, to_save: dict[str, Any] | None = None) -> None:
         self.settings = settings
@@ -93,7 +97,7 @@ class Run:
                 f"{self.path(stage)} is {'unfinished' if record else 'missing'}. "
                 f"Run `gmagen {stage.command}` first."
             )
-        if changes := _changes(record["made_from"], self._recipe(stage)):
+        if changes := self._changes_since(stage):
             raise self.stale(stage, changes)
         return dict(record["summary"])
 
@@ -109,7 +113,7 @@ class Run:
 
     def is_fresh(self, stage: Stage) -> bool:
         """Whether a stage is done with today's settings, whatever its seed and inputs were."""
-        return self.is_done(stage) and not _changes(self.made_from(stage), self._recipe(stage))
+        return self.is_done(stage) and not self._changes_since(stage)
 
     def is_current(self, stage: Stage, **inputs: Any) -> bool:
         current = self.is_done(stage) and self.has_begun(stage, **inputs)
@@ -145,6 +149,12 @@ class Run:
             if {name, name.partition(".")[0]} & {*stage.settings} and name not in _NOT_IN_RECIPE
         }
         return settings | {f"{earlier.folder}/": self.key(earlier) for earlier in stage.needs}
+
+    def _changes_since(self, stage: Stage) -> str:
+        before, now = self.made_from(stage), self._recipe(stage)
+        if "copied" in before:  # Another run's model was made with that run's settings.
+            now |= own_settings(stage, before)
+        return _changes(before, now)
 
     def _set_aside(self, stage: Stage, new_key: str, changes: str) -> None:
         """Move outdated results away together, so that no manifest points at another's clips."""

@@ -139,11 +139,13 @@ def test_k_means_never_sees_dev_and_its_centroids_can_be_reused(gmagen, publishe
     assert "Set units.model" in gmagen("tokenize", "--run", "b")
 
 
-def test_another_run_can_use_the_models(run, gmagen):
+def test_another_run_can_use_the_models(run, gmagen, configure):
+    configure(l2t={"lora_rank": 4})
     assert gmagen("tokenize", "--run", "b") is None
     borrow = ("synthesize", "--run", "b", "--n", 12, "--l2t", run, "--t2a", run / "t2a")
     assert gmagen(*borrow) is None
     assert clips(Path("b")) == clips(run)
+    assert read_json(Path("b/l2t/stage.json"))["made_from"]["l2t.lora_rank"] == 16
     assert gmagen(*borrow) is None
     shutil.rmtree(run)
     assert gmagen("run", "--run", "b", "--n", 13) is None

@@ -9,7 +9,7 @@ from gmagen import ui
 from gmagen.errors import GmagenError, raise_problems
 from gmagen.files import digest, read_json
 from gmagen.stages.corpus import Corpus
-from gmagen.store import L2T, T2A, TOKENS, Run, Stage, read_versioned, write_versioned
+from gmagen.store import L2T, T2A, TOKENS, Run, Stage, own_settings, read_versioned, write_versioned
 
 _FILE = "lineage.json"
 _REMEDIES = {
@@ -34,8 +34,8 @@ class Lineage:
         self.origin = origin and self._find(origin)
         self.inputs: dict[str, Any] = {}  # what the origin adds to the stage's own
         if self.origin:
-            self._summary = read_versioned(self.origin / "stage.json")["summary"]
-            self.inputs = {"origin": digest(self._summary)}
+            self._record = read_versioned(self.origin / "stage.json")
+            self.inputs = {"origin": digest(self._record["summary"])}
             self._inherit(self.origin, corpus)
 
     def _find(self, named: Path) -> Path:
@@ -60,7 +60,7 @@ class Lineage:
             )
 
     def is_up_to_date(self, anew: bool, **inputs: Any) -> bool:
-        """Unless `anew`, a model that came from another run stays while its settings do."""
+        """Unless `anew`, a model that came from another stays until it is stale."""
         run, stage = self._run, self._stage
         is_kept = not anew and not self.origin and "origin" in run.made_from(stage)
         return run.is_current(stage, **inputs, **self.inputs) or (is_kept and run.is_fresh(stage))
@@ -88,10 +88,10 @@ class Lineage:
         inputs = self.inputs | {"copied": True}
         if run.is_fresh(stage) and inputs.items() <= run.made_from(stage).items():
             return
-        run.begin(stage, **inputs)
+        run.begin(stage, **inputs, **own_settings(stage, self._record["made_from"]))
         skip = shutil.ignore_patterns("stage.json")
         shutil.copytree(self.origin, folder, ignore=skip, dirs_exist_ok=True)
-        run.finish(stage, **self._summary)
+        run.finish(stage, **self._record["summary"])
         ui.note(f"Copied {self.origin} to {folder}.")
 
 
