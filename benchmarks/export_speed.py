@@ -1,9 +1,10 @@
 """Time `gmagen export` against a plain loop that only copies the same files.
 
-    python benchmarks/export_speed.py RUN SCRATCH [--clips 50000] [--formats nemo csv]
+    python benchmarks/export_speed.py RUN SCRATCH [--to DIR] [--clips 50000] [--formats nemo csv]
 
-RUN is any filtered run. Its kept clips are copied in turn until there are enough, so SCRATCH needs
-room for them twice. Both sides are whole processes, and each starts with nothing left to flush.
+RUN is any filtered run. Its kept clips are copied in turn into SCRATCH until there are enough.
+Both sides then write under --to, or SCRATCH again. They are whole processes, and each starts with
+nothing left to flush.
 """
 
 import argparse
@@ -59,11 +60,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("scratch", type=Path)
+    parser.add_argument("--to", type=Path)
     parser.add_argument("--clips", type=int, default=50_000)
     parser.add_argument("--formats", nargs="+", default=get_args(Layout))
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
-        run, listing, out = (Path(scratch) / name for name in ("run", "files.txt", "out"))
+    with (
+        tempfile.TemporaryDirectory(dir=options.scratch) as scratch,
+        tempfile.TemporaryDirectory(dir=options.to or options.scratch) as target,
+    ):
+        run, listing, out = Path(scratch, "run"), Path(scratch, "files.txt"), Path(target, "out")
         paths = enlarge(options.run, run, options.clips)
         listing.write_text("".join(f"{path}\n" for path in paths))
         gigabytes = round(sum(path.stat().st_size for path in paths) / 1e9, 2)

@@ -9,7 +9,7 @@ import jinja2
 import yaml
 
 from gmagen import ui
-from gmagen.config import Flat
+from gmagen.config import AUTO, Flat
 from gmagen.exports.clips import DEV, REAL, STAGE_1, Splits
 from gmagen.exports.formats import FORMATS
 from gmagen.files import write_bytes
@@ -17,13 +17,18 @@ from gmagen.files import write_bytes
 _ROLES = {
     "tokenizer.codec": "Codec, which decodes the audio",
     "tokenizer.encoder": "Speech encoder, for word spans and the filter",
+    "units.model": "Encoder of the semantic units",
     "l2t.model": "Base of the label-to-token LM",
 }
-# As each model's own card states it.
+# As each model's makers state it.
 _LICENCES = {
     "kyutai/mimi": "CC BY 4.0 (Mimi, by Kyutai)",
     "facebook/wav2vec2-base-960h": "Apache-2.0",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "Apache-2.0",
+    "facebook/hubert-base-ls960": "Apache-2.0",
+    "facebook/encodec_24khz": "MIT for its code, which was CC BY-NC 4.0 at first: check its page",
+    "fnlp/SpeechTokenizer": "Apache-2.0 for its code: check its page",
+    "meta-llama/Llama-2-7b-hf": "Llama 2 Community License, which limits the use of its output",
 }
 
 
@@ -31,13 +36,8 @@ def write_card(
     folder: Path, name: str, splits: Splits, recipes: dict[str, Flat], made: int
 ) -> None:
     """`recipes` has what each stage was made from, and `made` counts clips before the filter."""
-    settings = {
-        setting: PurePath(value).name if _is_local(value) else value
-        for recipe in recipes.values()
-        for setting, value in recipe.items()
-        if "." in setting
-    }
-    used = {setting: value for recipe in recipes.values() for setting, value in recipe.items()}
+    used = {key: value for recipe in recipes.values() for key, value in recipe.items()}
+    settings = {k: PurePath(v).name if _is_local(v) else v for k, v in used.items() if "." in k}
     page = jinja2.Template(
         files(__package__).joinpath("card.md.jinja").read_text("utf-8"),
         trim_blocks=True,
@@ -54,7 +54,9 @@ def write_card(
         },
         made=made,
         filtered=settings["strategies.filtration"],
-        models={role: _describe(used[setting]) for setting, role in _ROLES.items()},
+        plain=settings["t2a.kind"] == "plain",
+        inherits="origin" in used,
+        models={role: _describe(used[key]) for key, role in _ROLES.items() if used[key] != AUTO},
         settings=yaml.safe_dump(settings, allow_unicode=True),
         seeds=", ".join(f"{stage} {recipe['seed']}" for stage, recipe in recipes.items()),
     )
@@ -62,15 +64,16 @@ def write_card(
 
 
 def _is_local(value: object) -> bool:
-    """A card gets shared, so it names a local folder without the path to it."""
+    """A card gets shared, so it names a local model without the path to it."""
     return isinstance(value, str) and PurePath(value).is_absolute()
 
 
 def _describe(model: str) -> tuple[str, str]:
     if _is_local(model):
-        return f"`{PurePath(model).name}`, a local folder", "Not known here: check its source"
-    link = f"[{model}](https://huggingface.co/{model})"
-    return link, _LICENCES.get(model, "Not known here: check its page")
+        return f"`{PurePath(model).name}`, a local copy", "Not known here: check its source"
+    repository = "/".join(model.split("/")[:2])
+    link = f"[{model}](https://huggingface.co/{repository})"
+    return link, _LICENCES.get(repository, "Not known here: check its page")
 
 
 def _header(name: str, splits: Splits) -> dict[str, Any]:

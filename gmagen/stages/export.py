@@ -26,7 +26,7 @@ from gmagen.exports.clips import (
 from gmagen.files import damaged, digest, read_jsonl
 from gmagen.records import Label
 from gmagen.stages.data import require_tokens
-from gmagen.store import FILTERED, STAGES, TOKENS, Run
+from gmagen.store import FILTERED, STAGES, T2A, TOKENS, Run
 
 Row = dict[str, Any]
 
@@ -84,12 +84,14 @@ def _synthetic_clips(
 ) -> Iterator[ExportClip]:
     # Dev clips may reuse the ids of training clips, and are never a source.
     speakers = {row["id"]: row["speaker"] for row in corpus if row["split"] != "dev"}
+    if "copied" in run.made_from(T2A):
+        speakers = {}  # Its sources may be another run's clips, even if their ids are the same.
     # The key keeps ids apart when the exports of several runs are pooled.
     folder, key = str(run.path(FILTERED)), run.key(store.SYNTHETIC)[:6]
     for row in _stream_rows(run.path(FILTERED) / "manifest.jsonl"):
         # A decoder should not meet one order of slots in real labels and another in these.
         row["slots"].sort(key=lambda slot: ranks.get(slot["type"], len(ranks)))
-        speaker = speakers.get(row["sources"][0])  # A model from another run has other sources.
+        speaker = speakers.get(row["sources"][0])
         yield ExportClip(
             id=f"{codes[speaker]}-syn-{key}-{row['index']:08d}",
             split=SYNTHETIC,

@@ -86,7 +86,6 @@ def parsers():
 
 
 @pytest.fixture
-def project(finished_project, tmp_path, gmagen, monkeypatch):
-    monkeypatch.setenv("GMAGEN_CACHE", str(tmp_path / "cache"))
+def project(finished_project, tmp_path, gmagen):
     shutil.copytree(finished_project, tmp_path, dirs_exist_ok=True)
     return Project(tmp_path, gmagen)

@@ -13,12 +13,11 @@ import pytest
 import yaml
 
 from gmagen.commands.export import Layout
-from gmagen.config import Settings, flatten
+from gmagen.config import MODELS, build, flatten
 from gmagen.exports import formats
 from gmagen.exports.card import write_card
-from gmagen.files import read_json, read_jsonl
+from gmagen.files import read_jsonl
 from gmagen.records import Label, Slot
-from gmagen.store import STAGES
 
 ALARM = Label("alarm_set", (Slot("time", "Ten, sharp"), Slot("Date", "7")))
 
@@ -239,22 +238,29 @@ def test_the_card_gives_settings_models_and_voices_but_no_paths(project, tiny_mo
     card = (project.export("kaldi", "--with-real") / "README.md").read_text()
     settings = yaml.safe_load(card.partition("```yaml")[2].partition("```")[0])
     assert settings["l2t.steps"] == 16 and settings["l2t.model"] == "llama"
-    assert "`codec`, a local folder | Not known" in card
+    assert "`codec`, a local copy | Not known" in card
     assert "voices derive from the speakers of the source recordings" in card
     assert "| `train_real/` | 30 |" in card and "`stage1/`" in card
     assert str(tiny_models) not in card and str(corpus) not in card
 
 
-def test_the_card_knows_the_licences_of_the_default_models(project, tmp_path):
-    recipes = {s.folder: read_json(project.run / s.folder / "stage.json") for s in STAGES}
-    defaults = flatten(Settings().model_dump())
-    recipes = {
-        stage: {name: defaults.get(name) for name in record["made_from"]}
-        for stage, record in recipes.items()
-    }
-    write_card(tmp_path, "csv", {}, recipes, 0)
+@pytest.mark.parametrize("preset", ["default", "paper", "llama2", "speechtokenizer"])
+def test_the_card_has_a_licence_for_every_model_of_a_preset(tmp_path, preset):
+    settings = flatten(build({"preset": preset}).model_dump())
+    write_card(tmp_path, "csv", {}, {"tokens": settings}, 0)
     card = (tmp_path / "README.md").read_text()
-    assert "CC BY 4.0" in card and "Not known" not in card
+    assert all(f"| [{settings[name]}](" in card for name in MODELS if settings[name] != "auto")
+    assert "Not known" not in card and ("recombines" in card) == (preset == "default")
+
+
+def test_models_from_another_run_bring_other_voices(project, gmagen, finished_project):
+    flags = ["--run", project.run, "--n", 4, "--t2a", finished_project / "gmagen-run"]
+    assert gmagen("synthesize", *flags) is None
+    assert gmagen("filter", "--run", project.run) is None
+    project.keep(read_jsonl(project.run / "synthetic/manifest.jsonl"))
+    out = project.export("csv")
+    assert {row["speaker"] for row in table(out / "train_synthetic.csv")} == {""}
+    assert "another gmagen run" in (out / "README.md").read_text()
 
 
 def test_export_needs_no_torch(project, tmp_path):
