@@ -4,6 +4,8 @@ import io
 import math
 import re
 import sys
+import wave
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +34,7 @@ _TRIM_MARGIN_S = 0.12
 _SHORT_CHUNK = re.compile(
     r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be", re.MULTILINE
 )
-_SHORT_OGG = "lacks an end-of-stream"
+_SHORT_OGG = "Junk after the last page"
 _STREAMED_WAV_BYTES = 1 << 30  # A WAV written to a pipe claims a huge length instead of its own.
 _LENGTH_SLACK_S = 0.15  # Lossy codecs pad their ends.
 # By their first bytes, as recorders often misname them. Naming the container also keeps FFmpeg
@@ -50,6 +52,8 @@ def read(path: Path, start_s: float = 0.0, end_s: float = math.inf) -> np.ndarra
     try:
         if not path.is_file():
             raise GmagenError(f"{path} does not exist")
+        if (start_s, end_s) == (0, math.inf) and (samples := _read_usual(path)) is not None:
+            return samples
         try:
             samples, rate_hz = _read_plain(path, start_s, end_s)
         except (soundfile.SoundFileError, TypeError, UnicodeError) as error:  # TypeError: a .raw
@@ -61,6 +65,23 @@ def read(path: Path, start_s: float = 0.0, end_s: float = math.inf) -> np.ndarra
     if not np.isfinite(samples).all():
         raise GmagenError(f"{path} holds samples that are not finite numbers")
     return resample(samples if samples.ndim == 1 else samples.mean(axis=1), rate_hz, RATE_HZ)
+
+
+def _read_usual(path: Path) -> np.ndarray | None:
+    """A sound 16-bit mono WAV, in a third of libsndfile's time. None for anything else."""
+    if path.suffix != ".wav":
+        return None
+    with suppress(wave.Error, EOFError, OSError, RuntimeError), wave.open(str(path)) as file:
+        channels, width, rate_hz, frames, *_ = file.getparams()
+        if (channels, width) == (
+            1,
+            2,
+        ) and 0 < MIN_CLIP_S * rate_hz <= frames <= MAX_CLIP_S * rate_hz:
+            content = file.readframes(frames)
+            if len(content) == 2 * frames:
+                samples = np.frombuffer(content, np.int16) * np.float32(2**-15)
+                return resample(samples, rate_hz, RATE_HZ)
+    return None
 
 
 def _check_length(path: Path, seconds: float) -> None:

@@ -393,11 +393,11 @@ def test_a_tar_member_cannot_lead_outside(tmp_path, kind):
     assert [path.name for path in tmp_path.iterdir()] == ["a.tar"]
 
 
-@pytest.mark.parametrize("one_file", [True, False])
+@pytest.mark.parametrize("one_file", ["all", "train", None])
 def test_each_job_takes_its_own_split(tmp_path, one_file):
     make(tmp_path, {"train.wav": None, "dev.wav": None, "test.wav": "not audio"})
     rows = {split: f"{split}.wav,go,{split}\n" for split in ("train", "dev", "test")}
-    tables = {"all": "".join(rows.values())} if one_file else rows
+    tables = {one_file: "".join(rows.values())} if one_file else rows
     make(tmp_path, {f"{name}.csv": f"audio,intent,split\n{x}" for name, x in tables.items()})
     splits = check_data(Settings(data=str(tmp_path))).splits
     assert [[clip.utterance.id for clip in x] for x in splits.values()] == [["train"], ["dev"], []]

@@ -49,12 +49,12 @@ def _extract(archive: Path, folder: Path, budget: Budget, depth: int, title: str
     for name, content in members(archive, budget):
         # Read as on Windows, where both slashes divide a path and a drive anchors it.
         member = PureWindowsPath(name)
-        if member.anchor or ".." in member.parts:
+        target = folder.joinpath(*member.parts)
+        if member.anchor or ".." in member.parts or not target.is_relative_to(folder):
             raise GmagenError(f"{title} holds {name!r}, which would lie outside its folder.")
         if content is None:
             raise GmagenError(f"{title} holds {name!r}, a link or a device. Unpack it yourself.")
         if not any(map(is_hidden, member.parts)):
-            target = folder.joinpath(*member.parts)
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("xb") as file:
                 shutil.copyfileobj(content, file)

@@ -1,7 +1,7 @@
 """Open every file of a corpus before any model is loaded."""
 
 import re
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,11 +24,11 @@ class Checked:
     audio_digest: str  # of the decoded samples, so a lossless copy in another format matches
 
 
-def _measure(path: Path) -> tuple[float, str]:
+def _measure(path: Path, hashed: Callable[[bytes], object] = digest) -> tuple[float, str]:
     samples = audio.read(path)
     if audio.is_silent(samples):
         raise GmagenError(f"{path} is silent")
-    return len(samples) / audio.RATE_HZ, digest(samples.tobytes())
+    return len(samples) / audio.RATE_HZ, str(hashed(samples.tobytes()))
 
 
 def check_manifest(
@@ -41,11 +41,13 @@ def check_manifest(
     return clips
 
 
-def check_clips(utterances: list[Utterance], problems: list[str]) -> list[Checked]:
+def check_clips(
+    utterances: list[Utterance], problems: list[str], hashed: Callable[[bytes], object] = digest
+) -> list[Checked]:
     clips = []
     for utterance in ui.track(utterances, "Checking files"):
         try:
-            clips.append(Checked(utterance, *_measure(utterance.audio)))
+            clips.append(Checked(utterance, *_measure(utterance.audio, hashed)))
         except GmagenError as error:
             problems.append(f"{utterance.place} ({utterance.id}): {error}")
     return clips

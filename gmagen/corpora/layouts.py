@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gmagen import audio
 from gmagen.corpora.archives import is_archive, unpack
 from gmagen.corpora.manifest import exists, read_manifest
 from gmagen.corpora.readers import (
@@ -29,11 +30,12 @@ NATIVE = Layout(
     lambda path: path.suffix.lower() == ".jsonl" or has_columns(path, "audio", "intent"),
     lambda path, reading: read_manifest(path, reading.problems),
 )
+GENERAL = (columns.AUDIOFOLDER, columns.PARQUET, columns.CSV, NATIVE)
 # The more particular a layout, the earlier it is tried.
 _LISTED = (
     *(reader.LAYOUT for reader in (kaldi, snips, picovoice, slurp, minds14, massive)),
     *(reader.LAYOUT for reader in (fluent, timers, stop)),
-    *(columns.AUDIOFOLDER, columns.PARQUET, columns.CSV, NATIVE),
+    *GENERAL,
 )
 LAYOUTS = {layout.name: layout for layout in (*_LISTED, folders.LAYOUT)}
 LAYOUTS["tsv"] = columns.CSV
@@ -58,7 +60,7 @@ def find_parts(path: Path, reading: Reading) -> list[Part]:
         raise GmagenError(f"{path} does not exist.")
     root = unpack(path) if is_archive(path) else path
     given = LAYOUTS[name.lower()] if name else None
-    tries = [(given,)] if given else []
+    tries: list[tuple[Layout, ...]] = [(given,)] if given else []
     # A folder of clips in folders says nothing about itself, so any list of clips comes first.
     tries += [] if given and reading.strict else [_LISTED, (folders.LAYOUT,)]
     for layouts in tries:
@@ -89,7 +91,7 @@ def _search(path: Path, layouts: tuple[Layout, ...], reading: Reading, depth: in
         return _search(child, layouts, reading, depth + 1)
 
     children = entries(path)
-    inner = [child for child in children if not child.suffix[1:].isalpha() and child.is_dir()]
+    inner = [child for child in children if child.suffix not in audio.SUFFIXES and child.is_dir()]
     files = [p for c in children if c.suffix.lower() in _LISTING_SUFFIXES for p in search(c)]
     if layouts == (folders.LAYOUT,):
         if inner and all(split_in(child.name) for child in inner):
@@ -124,8 +126,7 @@ def _by_split(named: dict[Path, list[Part]], files: list[Part], reading: Reading
 
 def _one_corpus(files: list[Part], reading: Reading) -> list[Part]:
     first = min((part.layout for part in files), key=_LISTED.index)
-    is_general = first in (columns.PARQUET, columns.CSV)
-    parts = [part for part in files if is_general or part.layout is first]
+    parts = [part for part in files if first in GENERAL or part.layout is first]
     parts = [part for part in parts if part.path.stem in ("manifest", "metadata")] or parts
     if len(parts) > 1 and not all(part.layout.sharded for part in parts):
         names = some([part.path.name for part in parts])

@@ -18,7 +18,7 @@ Row = dict[str, Any]
 MAX_SLOTS = 32
 MAX_TEXT_CHARS = 1000
 
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_NOT_TEXT = re.compile("[\0\x1b\ud800-\udfff]")  # An escape would command the terminal.
 # Numbers stay as written, so that a value of 7.50 is not turned into 7.5.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 

@@ -5,9 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from gmagen.config import CorpusSettings
-from gmagen.corpora.layouts import Part, find_parts
+from gmagen.corpora.layouts import GENERAL, Part, find_parts
 from gmagen.corpora.source import Reading
-from gmagen.corpora.splits import SYNTHETIC, Role, choose_languages, choose_splits, name_splits
+from gmagen.corpora.splits import (
+    SYNTHETIC,
+    Role,
+    choose_languages,
+    choose_splits,
+    name_splits,
+    split_in,
+)
+from gmagen.corpora.tables import DELIMITED
 from gmagen.records import Utterance
 
 DEFAULTS = CorpusSettings()
@@ -45,24 +53,35 @@ def read_parts(
 ) -> list[Utterance]:
     # Ids are made split by split, so that they do not depend on which splits are read.
     readings = {part.split: replace(reading, names=Counter()) for part in parts}
-    utterances = []
-    for part in parts:
-        found = part.layout.read(part.path, readings[part.split])
-        if part.split or part.language:
-            found = [
-                replace(u, split=part.split or u.split, language=part.language or u.language)
-                for u in found
-            ]
-        utterances += found
-    if not any(part.split for part in parts):
-        utterances = _in_splits(path, utterances, reading, role)
+    found = [u for part in parts for u in _read_part(part, readings[part.split])]
+    utterances = _in_splits(path, found, reading, role)
     return _with_unique_ids(_in_language(path, utterances, reading), reading.problems)
+
+
+def _read_part(part: Part, reading: Reading) -> list[Utterance]:
+    settings = reading.settings
+    found = part.layout.read(part.path, reading)
+    is_preset = part.path.suffix in (*DELIMITED, ".parquet") and part.layout not in GENERAL
+    if is_preset and (settings.intent_column or settings.slot_columns):
+        reading.notes.append(
+            f"The {part.layout.name} format has its own label columns. To name others, pass "
+            "--format csv or --format parquet."
+        )
+    # A column of splits outranks a file's name: Hugging Face calls any undivided set "train".
+    names = {u.split for u in found if u.split}
+    is_split = settings.split_column or any(map(split_in, names))
+    by_row = is_split and len(names) > (1 if part.split else 0)
+    if not part.language and not part.split and (by_row or not names):
+        return found
+    return [
+        replace(u, split=u.split if by_row else part.split, language=part.language or u.language)
+        for u in found
+    ]
 
 
 def _in_splits(
     path: Path, utterances: list[Utterance], reading: Reading, role: Role | None
 ) -> list[Utterance]:
-    """For rows that each name their split."""
     counts = Counter(u.split for u in utterances if u.split)
     if not counts:
         return utterances

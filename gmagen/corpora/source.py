@@ -1,5 +1,6 @@
 """What every reader is given, and what each one offers."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -60,6 +61,11 @@ class AudioFinder:
                             self._roots = (root,)
                         return path
         return below(self._roots[0], spellings[0])
+
+
+def above(file: Path, levels: int) -> Path:
+    """The folder so many levels above a file's own."""
+    return Path(os.path.normpath(file.absolute().parent / ("../" * levels)))
 
 
 @contextmanager

@@ -105,15 +105,22 @@ def _open_delimited(
     path: Path, wanted: list[str], problems: list[str]
 ) -> tuple[list[str], Iterator[tuple[str, list[str]]]]:
     """The header is the first line that names the audio column and another."""
+    headers = []
     for number, line in enumerate(itertools.islice(read_lines(path), _TITLE_LINES), 1):
-        splits = {
-            d: next(csv.reader([line], delimiter=d, skipinitialspace=True)) for d in _DELIMITERS
-        }
-        for delimiter, cells in sorted(splits.items(), key=lambda item: -len(item[1])):
+        if headers and _AUDIO_NAME.search(line):
+            break
+        for delimiter in _DELIMITERS:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             titles = [_unguarded(cell) for cell in cells]
-            if sum(map(bool, titles)) > 1 and any(key_of(title) in wanted for title in titles):
-                return titles, _delimited_rows(path, number, delimiter, titles, problems)
-    raise _no_audio_column(path, wanted)
+            keys = {*map(key_of, titles)} - {""}
+            if len(keys) > 1 and keys.intersection(wanted):
+                # A title such as "Audio, March" gives way to a line with a label column.
+                has_label = not keys.isdisjoint(("intent", "label"))
+                headers.append((not has_label, number, -len(keys), delimiter, titles))
+    if not headers:
+        raise _no_audio_column(path, wanted)
+    _, number, _, delimiter, titles = min(headers)
+    return titles, _delimited_rows(path, number, delimiter, titles, problems)
 
 
 def _delimited_rows(

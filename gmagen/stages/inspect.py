@@ -12,6 +12,7 @@ from gmagen.corpora.checks import Checked, by_row, check_clips, raise_bad_data, 
 from gmagen.corpora.layouts import find_parts
 from gmagen.corpora.reading import read_parts
 from gmagen.corpora.source import Reading
+from gmagen.corpora.tables import key_of
 
 RARE_BELOW = 5  # clips
 _MOST_INTENTS = 100
@@ -20,7 +21,8 @@ _MOST_INTENTS = 100
 def inspect(path: Path, settings: CorpusSettings, as_json: bool) -> None:
     reading = Reading(settings)
     parts = find_parts(path, reading)
-    clips = check_clips(read_parts(path, parts, reading, None), reading.problems)
+    # No digest is saved, so Python's own hash will do, at a third of the cost.
+    clips = check_clips(read_parts(path, parts, reading, None), reading.problems, hash)
     facts = {
         "format": ", ".join(dict.fromkeys(part.layout.name for part in parts)),
         **_describe(clips),
@@ -41,6 +43,14 @@ def _count(names: Iterable[str | None]) -> dict[str, int]:
 
 def _rare(counts: dict[str, int]) -> list[str]:
     return [name for name, count in counts.items() if count < RARE_BELOW]
+
+
+def _lookalikes(names: Iterable[str]) -> list[list[str]]:
+    """Labels that differ only in case or separators, and so are likely meant as one."""
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[key_of(name)].append(name)
+    return [same for same in spellings.values() if len(same) > 1]
 
 
 def _describe(clips: list[Checked]) -> dict[str, Any]:
@@ -68,6 +78,9 @@ def _describe(clips: list[Checked]) -> dict[str, Any]:
         "slots": slots,
         "rare_intents": _rare(intents),
         "rare_values": {kind: rare for kind, counts in slots.items() if (rare := _rare(counts))},
+        "lookalikes": [
+            x for names in (intents, slots, *slots.values()) for x in _lookalikes(names)
+        ],
         "duplicates": [
             {
                 "rows": [f"{u.place} ({u.id})" for u in same],
@@ -104,6 +117,10 @@ def _print(path: Path, facts: dict[str, Any]) -> None:
     if facts["slots"]:
         ui.summary(
             "Slot values", {f"{k} ({len(v)})": _counts(v) for k, v in facts["slots"].items()}
+        )
+    for same in facts["lookalikes"]:
+        ui.output.print(
+            f"Warning: these count as different labels: {ui.some(same)}", soft_wrap=True
         )
     for duplicate in facts["duplicates"]:
         clash = "" if duplicate["same_label"] else " under different labels"

@@ -17,7 +17,7 @@ from gmagen.corpora.manifest import (
 )
 from gmagen.corpora.parquet import Embedded
 from gmagen.corpora.readers.tags import tagged_slots, words_of
-from gmagen.corpora.source import AudioFinder, Layout, Reading
+from gmagen.corpora.source import AudioFinder, Layout, Reading, above
 from gmagen.corpora.splits import split_in
 from gmagen.corpora.tables import AUDIO_COLUMNS, DELIMITED, Table, has_columns, key_of, open_table
 from gmagen.errors import GmagenError
@@ -46,8 +46,10 @@ _USUAL = {
 _NEVER_SLOTS = {
     *AUDIO_COLUMNS,
     *(key for keys in _USUAL.values() for key in keys),
-    *("accent", "comment", "comments", "gender", "index", "notes", "sex", "synthetic"),
-    *("channels", "num_samples", "sample_rate", "sampling_rate"),
+    *("comment", "comments", "notes", "remark", "remarks", "annotator", "reviewed", "verified"),
+    *("accent", "dialect", "gender", "sex", "speaker_age", "speaker_gender", "speaker_sex"),
+    *("channels", "microphone", "num_samples", "sample_rate", "sampling_rate", "synthetic"),
+    *("index", "created_at", "recorded_at", "timestamp"),
 }
 _UNNAMED = re.compile(r"(#\d+)?|unnamed:_\d+|_index_level_\d+_")
 # Slots too, unless every row has a number there.
@@ -65,7 +67,7 @@ def read_table(
     """`describe` gives a row's intent and slots, and any other field that it knows better."""
     folder = table.path.parent
     find = find or AudioFinder(
-        folder, *(folder / name for name in ("audio", "wavs", "clips")), folder.absolute().parent
+        folder, *(folder / name for name in ("audio", "wavs", "clips")), above(table.path, 1)
     )
     keys = {r: _column(table, r, reading) for r in ("id", "speaker", "text", "split", "language")}
 

@@ -14,7 +14,7 @@ from gmagen.corpora.manifest import (
     path_field,
     utterance_of,
 )
-from gmagen.corpora.source import AudioFinder, Layout, Reading
+from gmagen.corpora.source import AudioFinder, Layout, Reading, above
 from gmagen.errors import GmagenError
 from gmagen.files import write_bytes
 from gmagen.records import Utterance
@@ -85,7 +85,7 @@ def _read(path: Path, reading: Reading) -> list[Utterance]:
     if not texts and not intents:
         raise GmagenError(f"{folder} has no labels: it needs a file named text or utt2intent.")
     # Kaldi's paths start at the recipe, which is most often two folders up.
-    find = AudioFinder(folder, *folder.absolute().parents[:3], Path.cwd())
+    find = AudioFinder(folder, *(above(path, levels) for levels in (1, 2, 3)), Path.cwd())
 
     def audio_of(key: str) -> Path:
         if segments and key not in segments:

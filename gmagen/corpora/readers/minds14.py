@@ -6,7 +6,7 @@ from gmagen.corpora.archives import unpack
 from gmagen.corpora.manifest import Row, path_field, text_field
 from gmagen.corpora.parquet import Embedded
 from gmagen.corpora.readers.columns import read_table, require
-from gmagen.corpora.source import AudioFinder, Layout, Reading, is_hidden
+from gmagen.corpora.source import AudioFinder, Layout, Reading, above, is_hidden
 from gmagen.corpora.tables import has_columns, open_table
 from gmagen.records import Utterance
 
@@ -25,15 +25,13 @@ def _matches(path: Path) -> bool:
 
 def _read(path: Path, reading: Reading) -> list[Utterance]:
     if not _is_text_zip(path):
-        return _read_table(path, reading, path.parent.absolute().parents[:2], path.parent)
+        return _read_table(path, reading, above(path, 1), path.parent)
     tables = sorted(p for p in unpack(path).rglob("*.csv") if not is_hidden(p.name))
     sound = unpack(path.with_name("audio.zip")) if reading.with_audio else path.parent
-    return [u for table in tables for u in _read_table(table, reading, (), sound)]
+    return [u for table in tables for u in _read_table(table, reading, sound)]
 
 
-def _read_table(
-    path: Path, reading: Reading, above: tuple[Path, ...], folder: Path
-) -> list[Utterance]:
+def _read_table(path: Path, reading: Reading, *folders: Path) -> list[Utterance]:
     table = open_table(path, reading)
     intent = "intent_class" if "intent_class" in table.titles else "intent"
 
@@ -48,7 +46,7 @@ def _read_table(
         language = {"language": name.partition("~")[0]} if "~" in name else {}
         return fields | language | {"id": reading.id_for(name)}
 
-    roots = [base / inner for base in (*above, folder) for inner in ("audio", "audio/audio", "")]
+    roots = [base / inner for base in folders for inner in ("audio", "audio/audio", "")]
     return read_table(require(table, intent), reading, describe, AudioFinder(*roots))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from gmagen.corpora.manifest import parse_each, path_field, read_document, utterance_of
 from gmagen.corpora.readers.columns import listed_slots
-from gmagen.corpora.source import AudioFinder, Layout, Reading, expecting
+from gmagen.corpora.source import AudioFinder, Layout, Reading, above, expecting
 from gmagen.files import open_text
 from gmagen.records import Utterance
 
@@ -23,7 +23,7 @@ def _matches(path: Path) -> bool:
 def _read(path: Path, reading: Reading) -> list[Utterance]:
     folder = path.parent
     inner = ("", "speech/clean", "data/speech/clean", "audio")
-    find = AudioFinder(folder.absolute().parent / "speech/clean", *(folder / x for x in inner))
+    find = AudioFinder(above(path, 1) / "speech/clean", *(folder / x for x in inner))
 
     def parse(entry: tuple[str, Any], place: str) -> Utterance:
         name = path_field({"file": entry[0]}, "file")

@@ -10,7 +10,7 @@ from gmagen.corpora.manifest import (
     text_field,
     utterance_of,
 )
-from gmagen.corpora.source import AudioFinder, Layout, Reading, expecting
+from gmagen.corpora.source import AudioFinder, Layout, Reading, above, expecting
 from gmagen.corpora.splits import SYNTHETIC, split_in
 from gmagen.corpora.tables import has_columns
 from gmagen.records import Label, Slot, Utterance
@@ -50,8 +50,7 @@ def _speakers(path: Path) -> dict[str, str]:
 
 def _read(path: Path, reading: Reading) -> list[Utterance]:
     kinds = ["slurp_real", "slurp_synth"][:: -1 if split_in(path.stem) == SYNTHETIC else 1]
-    above = path.absolute().parents
-    bases = [base / inner for base in (*above[2:3], *above[:2]) for inner in ("audio", "")]
+    bases = [above(path, levels) / inner for levels in (2, 0, 1) for inner in ("audio", "")]
     find = AudioFinder(*(base / kind for kind in (*kinds, "") for base in bases))
     speakers = _speakers(path.with_name("metadata.json"))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gmagen.corpora.manifest import Row, is_blank, slot_rows
 from gmagen.corpora.readers.columns import read_table, require
-from gmagen.corpora.source import AudioFinder, Layout, Reading
+from gmagen.corpora.source import AudioFinder, Layout, Reading, above
 from gmagen.corpora.tables import has_columns, open_table
 from gmagen.errors import GmagenError
 from gmagen.records import Utterance
@@ -41,7 +41,7 @@ def _describe(row: Row) -> Row:
 
 
 def _read(path: Path, reading: Reading) -> list[Utterance]:
-    finder = AudioFinder(path.parent.absolute().parent, path.parent)
+    finder = AudioFinder(above(path, 1), path.parent)
 
     def find(written: str) -> Path:
         # The manifests number some folders that the download does not.
