@@ -118,6 +118,8 @@ CORPORA = [
             "no/bo_nohash_0.wav": None,
             "no/._bo_nohash_0.wav": "junk",
             "_background_noise_/hum.wav": None,
+            "gmagen-run/run.json": "{}",
+            "gmagen-run/synthetic/1.wav": None,
             "testing_list.txt": "no/bo_nohash_0.wav\n",
         },
         [

@@ -16,12 +16,14 @@ RunFolder = Annotated[
 Config = Annotated[Path | None, Option(metavar="FILE", help="Settings on top of gmagen.yaml.")]
 Seed = Annotated[int | None, Option(help="Seeds every random choice; 0 by default.")]
 Device = Annotated[str | None, Option(help="auto (the default), cpu, cuda or cuda:1.")]
-Data = Annotated[Path | None, Argument(help="Labelled clips: a manifest, table or folder.")]
+Data = Annotated[
+    Path | None, Argument(help="Labelled clips: a manifest, table, folder or archive.")
+]
 Dev = Annotated[
-    Path | None, Option(metavar="FILE", help="Dev clips. By default, some of DATA is held out.")
+    Path | None, Option(metavar="DATA", help="Dev clips. By default, DATA's own, or some held out.")
 ]
 Extra = Annotated[
-    Path | None, Option(metavar="MANIFEST", help="Labelled audio that is not real, such as TTS.")
+    Path | None, Option(metavar="DATA", help="Labelled audio that is not real, such as TTS.")
 ]
 Voices = Annotated[
     Path | None, Option(metavar="DIR", help="Unlabelled recordings, as more source voices.")
@@ -54,11 +56,9 @@ def corpus_flags(layout: str | None, skip_bad: bool) -> dict[str, Any]:
 
 def settings_with(config_file: Path | None, **flags: object) -> "Settings":
     """The settings of a command that uses no run."""
-    from gmagen import config
+    from gmagen.opening import settings_without_run
 
-    local = config.read_config(config.CONFIG_FILE) if config.CONFIG_FILE.exists() else {}
-    named = config.read_config(config_file) if config_file else {}
-    return config.build(local | named | {k: v for k, v in flags.items() if v is not None})
+    return settings_without_run(config_file, flags)
 
 
 def corpus_with(saved: "CorpusSettings", layout: str | None, skip_bad: bool) -> "CorpusSettings":

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gmagen import audio
 from gmagen.corpora.archives import is_archive, unpack
 from gmagen.corpora.manifest import exists, read_manifest
 from gmagen.corpora.readers import (
@@ -19,7 +18,7 @@ from gmagen.corpora.readers import (
     stop,
     timers,
 )
-from gmagen.corpora.source import Layout, Reading, entries
+from gmagen.corpora.source import Layout, Reading, entries, subfolders
 from gmagen.corpora.splits import choose_languages, is_locale, is_plain, name_splits, split_in
 from gmagen.corpora.tables import has_columns
 from gmagen.errors import GmagenError
@@ -90,8 +89,7 @@ def _search(path: Path, layouts: tuple[Layout, ...], reading: Reading, depth: in
     def search(child: Path) -> list[Part]:
         return _search(child, layouts, reading, depth + 1)
 
-    children = entries(path)
-    inner = [child for child in children if child.suffix not in audio.SUFFIXES and child.is_dir()]
+    children, inner = entries(path), subfolders(path)
     files = [p for c in children if c.suffix.lower() in _LISTING_SUFFIXES for p in search(c)]
     if layouts == (folders.LAYOUT,):
         if inner and all(split_in(child.name) for child in inner):
@@ -111,7 +109,8 @@ def _search(path: Path, layouts: tuple[Layout, ...], reading: Reading, depth: in
         return [replace(part, language=name) for name in chosen for part in search(path / name)]
     homes = {home for layout in layouts for home in layout.homes}
     ways = [child for child in inner if child.name in homes or len(inner) == 1]
-    ways += [unpack(child) for child in children if len(children) == 1 and is_archive(child)]
+    if not inner and len(archives := [*filter(is_archive, children)]) == 1:
+        ways = [unpack(archives[0])]
     return next((parts for child in ways if (parts := search(child))), [])
 
 

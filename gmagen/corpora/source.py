@@ -14,6 +14,8 @@ from gmagen.corpora.splits import Role
 from gmagen.errors import GmagenError
 from gmagen.records import Utterance
 
+_OF_A_RUN = ("run.json", ".lock")
+
 
 @dataclass
 class Reading:
@@ -84,6 +86,14 @@ def is_hidden(name: str) -> bool:
 
 def entries(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not is_hidden(path.name))
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """A run that is kept inside its corpus is no part of it."""
+    inner = (path for path in entries(folder) if path.suffix not in audio.SUFFIXES)
+    return [
+        path for path in inner if path.is_dir() and not any((path / x).exists() for x in _OF_A_RUN)
+    ]
 
 
 def audio_below(folder: Path) -> Iterator[Path]:

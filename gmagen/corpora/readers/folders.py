@@ -4,7 +4,7 @@ from pathlib import Path
 
 from gmagen import audio
 from gmagen.corpora.manifest import numbered_lines, parse_each, utterance_of
-from gmagen.corpora.source import Layout, Reading, audio_below, entries
+from gmagen.corpora.source import Layout, Reading, audio_below, entries, subfolders
 from gmagen.errors import GmagenError
 from gmagen.records import Utterance
 
@@ -14,8 +14,7 @@ _AFTER_SPEAKER = "_nohash_"
 
 
 def classes(folder: Path) -> list[Path]:
-    inner = [path for path in entries(folder) if path.name != _NOT_A_CLASS and path.is_dir()]
-    return [path for path in inner if any(audio_below(path))]
+    return [x for x in subfolders(folder) if x.name != _NOT_A_CLASS and any(audio_below(x))]
 
 
 def _read(folder: Path, reading: Reading) -> list[Utterance]:
