@@ -5,6 +5,7 @@ label it is saying, and the model ends each part with a stop token. Without `spa
 published model, which has only the prompt.
 """
 
+import gc
 import importlib.util
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -191,6 +192,7 @@ def llama_config(name: str) -> Any:
 
 
 def _load_base(spec: L2TSpec, device: torch.device) -> Any:
+    gc.collect()  # A model from an earlier stage refers to itself, and would still fill the GPU.
     config = llama_config(spec.base)
     config.num_hidden_layers = min(spec.layers, config.num_hidden_layers)
     dtype = torch.float32 if spec.precision == "fp32" else fast_dtype(device)
@@ -201,7 +203,12 @@ def _load_base(spec: L2TSpec, device: torch.device) -> Any:
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
         )
-    return load_model(AutoModel, spec.base, **options)
+    base = load_model(AutoModel, spec.base, **options)
+    for module in base.modules():
+        # On some CPUs, the first dev check would repack 4-bit weights for inference only.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+    return base
 
 
 def with_stop_tokens(semantic_vectors: Tensor) -> Tensor:

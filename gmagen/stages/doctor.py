@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gmagen import audio, ui
-from gmagen.config import L2TSettings, Settings
+from gmagen.config import AUTO, L2TSettings, Settings
 from gmagen.errors import GmagenError
 from gmagen.hardware import choose_device, fast_dtype, memory_advice, peak_memory_bytes
 from gmagen.models.codec_lm import Prompt
@@ -24,6 +24,7 @@ from gmagen.tokens.codec import Tokenizer, load_tokenizer
 from gmagen.tokens.encoder import SpeechEncoder
 from gmagen.tokens.units import load_units, read_centroids
 
+TRIAL_LABEL = Label("intent", (Slot("type", "value"),))
 _TRIAL_S = 8.0  # the length of the clips in a training step
 _MIN_LIKENESS = 0.7
 _RANGE_DB = 50
@@ -55,14 +56,13 @@ def trial_l2t(
     settings: L2TSettings, vectors: Tensor, tokens: int, device: torch.device
 ) -> tuple[LabelToToken, list[tuple[str, Script]]]:
     """An untrained model, and a batch of made-up clips that have this many tokens."""
-    label = Label("intent", (Slot("type", "value"),))
     pieces = [piece.tolist() for piece in torch.randint(len(vectors), (tokens,)).tensor_split(3)]
     if settings.spans:
-        script = Script(label, [[piece] for piece in pieces])
+        script = Script(TRIAL_LABEL, [[piece] for piece in pieces])
     else:
-        script = plain_script(label, [[token for piece in pieces for token in piece]])
+        script = plain_script(TRIAL_LABEL, [[token for piece in pieces for token in piece]])
     model = train_l2t.new_l2t(settings, [script], vectors, device)
-    return model, [(fill(model.spec.templates[0], label), script)] * settings.batch_size
+    return model, [(fill(model.spec.templates[0], TRIAL_LABEL), script)] * settings.batch_size
 
 
 class _Trial:
@@ -97,7 +97,8 @@ class _Trial:
 
     def units(self) -> str:
         published = read_centroids(self._settings.units.centroids)
-        units = load_units(self._settings, self._codec, published, self.device)
+        from_codec = self._settings.units.model == AUTO and self._codec.is_semantic
+        units = load_units(self._settings, from_codec, published, self.device)
         self._semantic_rate_hz = (units or self._codec).semantic_rate_hz
         if not units:
             self._vectors = self._codec.semantic_vectors()
@@ -111,7 +112,7 @@ class _Trial:
     def t2a(self) -> str:
         settings = self._settings.t2a
         if settings.kind == "copy":
-            return "not tried; it is built from your clips, and needs no weights and no GPU"
+            return "nothing to try: it is built from your clips, on the CPU"
         codec, units = self._codec, len(self._vectors)
         semantic = torch.randint(units, (round(_TRIAL_S * self._semantic_rate_hz),))
         shape = (round(_TRIAL_S * codec.acoustic_rate_hz), codec.codebooks)

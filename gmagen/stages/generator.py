@@ -102,7 +102,7 @@ class _PlainChain:
         self._tokenizer = load_tokenizer(run.settings.tokenizer.codec, device)
         vary_source = run.settings.strategies.vary_source
         self._sources = corpus.material if vary_source else corpus.material[:1]
-        self._voices = corpus.voices.numpy() if vary_source else []
+        self._voices = corpus.voices.numpy()[: None if vary_source else 0]
 
     def generate(self, labels: list[Label], seeds: list[int]) -> list[Generated]:
         rngs = [random.Random(seed) for seed in seeds]

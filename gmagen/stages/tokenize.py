@@ -43,7 +43,7 @@ def tokenize(run: Run, data: Data) -> None:
     started, settings = time.monotonic(), run.settings.tokenizer
     device = choose_device(run.settings.device)
     tokenizer = load_tokenizer(settings.codec, device, settings.codebooks)
-    units = load_units(run.settings, tokenizer, published, device)
+    units = load_units(run.settings, tokenizer.is_semantic, published, device)
     clips = [clip for split in data.splits.values() for clip in split]
     splits = [name for name, split in data.splits.items() for _ in split]
     has_slots = any(clip.utterance.label.slots for clip in clips)

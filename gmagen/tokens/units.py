@@ -14,7 +14,6 @@ from torch import Tensor
 from gmagen import ui
 from gmagen.config import AUTO, MAX_UNITS, Settings
 from gmagen.errors import GmagenError
-from gmagen.tokens.codec import Tokenizer
 from gmagen.tokens.encoder import SpeechEncoder
 from gmagen.tokens.streams import tensor_digest
 
@@ -44,14 +43,14 @@ class Units:
 
 
 def load_units(
-    settings: Settings, tokenizer: Tokenizer, published: Tensor, device: torch.device
+    settings: Settings, codec_is_semantic: bool, published: Tensor, device: torch.device
 ) -> Units | None:
     """None if the codec's first codebook gives the semantic tokens."""
     name = settings.units.model
     if name == AUTO:
         if len(published):
             raise GmagenError("Set units.model and units.layer to what units.centroids came from.")
-        if tokenizer.is_semantic:
+        if codec_is_semantic:
             return None
         name = settings.tokenizer.encoder
     encoder = SpeechEncoder(name, settings.units.layer, device)
