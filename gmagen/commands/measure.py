@@ -6,11 +6,17 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from gmagen.commands.options import (
+    AsJson,
     Config,
     Device,
+    Format,
     RunFolder,
     Seed,
+    SkipBad,
+    corpus_flags,
+    corpus_with,
     open_with,
+    settings_with,
 )
 
 app = Typer()
@@ -24,6 +30,8 @@ def evaluate(
     ] = None,
     ablate: Annotated[bool, Option("--ablate", help="Switch off each strategy in turn.")] = False,
     fine_tune: Annotated[bool, Option("--fine-tune", help="Train the speech encoder too.")] = False,
+    layout: Format = None,
+    skip_bad: SkipBad = False,
     run: RunFolder = None,
     config: Config = None,
     seed: Seed = None,
@@ -33,7 +41,8 @@ def evaluate(
     with open_with(config, run=run, seed=seed, device=device) as opened:
         from gmagen.stages.evaluate import evaluate
 
-        evaluate(opened, test, compare or [], ablate, fine_tune)
+        reading = corpus_with(opened.settings.corpus, layout, skip_bad)
+        evaluate(opened, test, compare or [], ablate, fine_tune, reading)
 
 
 @app.command()
@@ -56,11 +65,13 @@ def predict(
 
 @app.command()
 def score(
-    gold: Annotated[Path, Argument(help="A native manifest, or SLURP's annotations.")],
+    gold: Annotated[Path, Argument(help="Labels in any layout that gmagen reads.")],
     predictions: Annotated[Path, Argument(help="Native rows, or SLURP's prediction format.")],
-    as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
+    as_json: AsJson = False,
+    layout: Format = None,
+    config: Config = None,
 ) -> None:
     """Score predictions: intent accuracy, exact match, span F1 and SLU-F1."""
     from gmagen.stages.score import score
 
-    score(gold, predictions, as_json)
+    score(gold, predictions, as_json, settings_with(config, **corpus_flags(layout, False)).corpus)

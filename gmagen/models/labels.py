@@ -78,20 +78,26 @@ def implied_values(seen: list[str]) -> list[str]:
     return sorted(support, key=lambda value: (-support[value], value))[: len(seen)]
 
 
-def sample_labels(spoken: list[Label], seed: int) -> Iterator[Label]:
-    """An endless stream with slots in spoken order. Asking for more never changes its start."""
-    rng, order = random.Random(seed), SlotOrder(spoken)
-    shapes: dict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
+def value_counts(labels: list[Label]) -> dict[tuple[str, str], Counter[Slot]]:
+    """For each intent and slot type, how often each value was seen. Implied ones count once."""
     values: dict[tuple[str, str], Counter[Slot]] = defaultdict(Counter)
-    for label in spoken:
-        shapes[label.intent][tuple(slot.type for slot in label.slots)] += 1
+    for label in labels:
         for slot in label.slots:
             values[label.intent, slot.type][slot] += 1
     for (_, kind), counts in values.items():
         common = [slot.value for slot, _ in counts.most_common(_MAX_VALUES_COMPARED)]
         counts.update(Slot(kind, value) for value in implied_values(common))
+    return values
+
+
+def sample_labels(spoken: list[Label], seed: int) -> Iterator[Label]:
+    """An endless stream with slots in spoken order. Asking for more never changes its start."""
+    rng, order = random.Random(seed), SlotOrder(spoken)
+    shapes: dict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
+    for label in spoken:
+        shapes[label.intent][tuple(slot.type for slot in label.slots)] += 1
     shape_decks = {intent: _deck(counts, rng) for intent, counts in shapes.items()}
-    value_decks = {key: _deck(counts, rng) for key, counts in values.items()}
+    value_decks = {key: _deck(counts, rng) for key, counts in value_counts(spoken).items()}
 
     def deal(intent: str, kind: str, dealt: list[Slot]) -> Slot:
         """A repeated type gets another value, where it has one."""

@@ -31,7 +31,8 @@ def reasons(row: dict[str, Any], scores: dict[str, Any], limits: Limits) -> list
     if "defect" in scores:
         return [scores["defect"]]
     found = label_faults(Label.from_json(row), Label.from_json(scores["heard"]))
-    if not found and scores["confidence"] < limits.min_confidence:
+    # Doubt points to a blurred slot word. With no slots it only points to an unusual voice.
+    if row["slots"] and not found and scores["confidence"] < limits.min_confidence:
         found.append(f"unclear: confidence is below {limits.min_confidence:.4f}")
     if row["misread_pieces"]:
         found.append("misread: its tokens were voiced as other words")

@@ -1,39 +1,47 @@
 """Signal effects. Synthesis and the classical baseline share them, so that neither has an edge."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from gmagen import audio
-from gmagen.records import Label
+from gmagen.speech.reshape import change_speed, change_tempo, reshape
 from gmagen.speech.voice import BANDS, equalise
 
 _MAX_LOG_SPEED = 0.1
 _MAX_LOG_TEMPO = 0.1
+_MAX_LOG_PITCH, _MAX_LOG_FORMANTS = 0.3, 0.12
+_LOG_RHYTHM_SPREAD, _RHYTHM_POINTS = 0.25, 6
 _CHANNEL_DB = 4.0
 _SNR_RANGE_DB = (30.0, 60.0)
 _MAX_MASK = audio.RATE_HZ // 10
-_GRAIN, _SEEK = 480, 160
 
 
-def change_speed(samples: np.ndarray, factor: float) -> np.ndarray:
-    """Moves pitch, formants and rate together, as a smaller or larger speaker would."""
-    return audio.resample(samples, round(audio.RATE_HZ * factor, -1), audio.RATE_HZ)
+@dataclass(frozen=True)
+class Effects:
+    strength: float
+    # A corpus with no slots has nothing new to say, so its voices must differ far more. It is
+    # decided for a whole corpus, or the effects would give away which clips have slots.
+    new_voices: bool
 
+    def apply(self, samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A random pitch, rate, channel and background noise."""
+        if not self.strength:
+            return samples
+        if not self.new_voices:
+            return _perturb(samples, rng, self.strength)
+        amount = min(self.strength, 1.0)  # Any further, and the words go too.
+        pitch, formants = np.exp(
+            amount * rng.uniform(-1, 1, 2) * (_MAX_LOG_PITCH, _MAX_LOG_FORMANTS)
+        )
+        rhythm = np.exp(amount * _LOG_RHYTHM_SPREAD * rng.normal(size=_RHYTHM_POINTS).clip(-2, 2))
+        return _perturb(reshape(samples, pitch, formants, rhythm), rng, 2 * self.strength)
 
-def change_tempo(samples: np.ndarray, factor: float) -> np.ndarray:
-    """Rate alone, by overlapping grains where their waveforms agree (WSOLA)."""
-    hop, length = _GRAIN // 2, round(len(samples) / factor)
-    padded = np.pad(samples, (_SEEK + hop, 4 * _GRAIN + _SEEK))
-    window = np.hanning(_GRAIN + 1)[:-1].astype(np.float32)
-    result = np.zeros(length + 2 * _GRAIN, np.float32)
-    start = _SEEK
-    for at in range(0, length + hop, hop):
-        if at:
-            earliest = round(at * factor)
-            natural = padded[start + hop : start + hop + _GRAIN]
-            region = padded[earliest : earliest + 2 * _SEEK + _GRAIN]
-            start = earliest + int(np.correlate(region, natural).argmax())
-        result[at : at + _GRAIN] += window * padded[start : start + _GRAIN]
-    return result[hop : hop + length]
+    def classical(self, samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """All that `apply` does, with a separate change of rate and SpecAugment on top."""
+        if not self.new_voices:
+            samples = change_tempo(samples, np.exp(rng.uniform(-1, 1) * _MAX_LOG_TEMPO))
+        return _mask(Effects(max(self.strength, 1.0), self.new_voices).apply(samples, rng), rng)
 
 
 def _smooth_gains_db(rng: np.random.Generator, spread_db: float) -> np.ndarray:
@@ -50,15 +58,7 @@ def _mask(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return samples
 
 
-def strength_for(label: Label, setting: float) -> float:
-    """A clip with no slots has nothing new to say, so its voice must differ more."""
-    return setting if label.slots else 2 * setting
-
-
-def perturb(samples: np.ndarray, rng: np.random.Generator, strength: float) -> np.ndarray:
-    """A random pitch, rate, channel and background noise."""
-    if not strength:
-        return samples
+def _perturb(samples: np.ndarray, rng: np.random.Generator, strength: float) -> np.ndarray:
     # Pitch and rate move together: parting them needs `change_tempo`, which blurs words.
     samples = change_speed(samples, np.exp(strength * rng.uniform(-1, 1) * _MAX_LOG_SPEED))
     samples = equalise(samples, _smooth_gains_db(rng, strength * _CHANNEL_DB))
@@ -66,9 +66,3 @@ def perturb(samples: np.ndarray, rng: np.random.Generator, strength: float) -> n
     noise = equalise(rng.standard_normal(len(samples), np.float32), colour_db)
     level = strength * audio.speech_level(samples) * 10 ** (-rng.uniform(*_SNR_RANGE_DB) / 20)
     return samples + noise * np.float32(level / noise.std())
-
-
-def classical(samples: np.ndarray, rng: np.random.Generator, strength: float) -> np.ndarray:
-    """All that `perturb` does, with a separate change of rate and SpecAugment on top."""
-    samples = change_tempo(samples, np.exp(rng.uniform(-1, 1) * _MAX_LOG_TEMPO))
-    return _mask(perturb(samples, rng, max(strength, 1.0)), rng)

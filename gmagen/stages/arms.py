@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from gmagen import audio
+from gmagen.config import CorpusSettings
 from gmagen.corpora.checks import Checked, check_manifest
 from gmagen.errors import GmagenError
 from gmagen.files import derive_seed, digest, read_jsonl
 from gmagen.records import Clip, Label
-from gmagen.speech.effects import classical, strength_for
+from gmagen.speech.effects import Effects
 from gmagen.stages.corpus import Corpus
 from gmagen.stages.filter import filter_clips
 from gmagen.stages.synthesize import Synthesizer
@@ -42,7 +43,9 @@ def item_of(clip: Checked | Clip) -> Item:
     return Item(clip.audio_digest, utterance.label, partial(audio.read_speech, utterance.audio))
 
 
-def check_comparisons(named: list[str], problems: list[str]) -> dict[str, list[Checked]]:
+def check_comparisons(
+    named: list[str], problems: list[str], reading: CorpusSettings
+) -> dict[str, list[Checked]]:
     arms: dict[str, list[Checked]] = {}
     for text in named:
         name, _, path = text.partition("=")
@@ -52,23 +55,22 @@ def check_comparisons(named: list[str], problems: list[str]) -> dict[str, list[C
             )
         if _BUILT_IN.fullmatch(name) or name.lower() in map(str.lower, arms):
             raise GmagenError(f"There is already an arm named {name!r}. Choose another name.")
-        arms[name] = check_manifest(Path(path).expanduser(), problems)
+        arms[name] = check_manifest(Path(path).expanduser(), problems, reading, "extra")
     return arms
 
 
-def classical_arm(corpus: Corpus, count: int, seed: int, effects: float) -> Arm:
+def classical_arm(corpus: Corpus, count: int, seed: int, effects: Effects) -> Arm:
     """As many perturbed copies as gmagen made clips, and at least one of each real clip."""
 
-    def perturbed(original: Item, copy_seed: int, strength: float) -> np.ndarray:
-        return classical(original.samples(), np.random.default_rng(copy_seed), strength)
+    def perturbed(original: Item, copy_seed: int) -> np.ndarray:
+        return effects.classical(original.samples(), np.random.default_rng(copy_seed))
 
     copies = []
     for index in range(max(count, len(corpus.train))):
         original = item_of(corpus.train[index % len(corpus.train)])
         copy_seed = derive_seed(seed, "classical", index)
-        strength = strength_for(original.label, effects)
-        samples = partial(perturbed, original, copy_seed, strength)
-        copies.append(Item(digest([original.key, copy_seed, strength]), original.label, samples))
+        key = digest([original.key, copy_seed, astuple(effects)])
+        copies.append(Item(key, original.label, partial(perturbed, original, copy_seed)))
     return Arm(copies)
 
 
@@ -83,8 +85,8 @@ def gmagen_arm(run: Run, corpus: Corpus, only_kept: bool = True) -> Arm:
     return Arm(items, run.settings.strategies.two_stage)
 
 
-def ablation_arms(run: Run, corpus: Corpus, folder: Path) -> dict[str, Arm]:
-    """The gmagen arm with each published strategy switched off, on the same labels."""
+def ablation_arms(run: Run, corpus: Corpus, whole: Arm, folder: Path) -> dict[str, Arm]:
+    """The `whole` gmagen arm with each published strategy switched off, on the same labels."""
     arms = {}
     labels = [Label.from_json(row) for row in read_jsonl(run.path(SYNTHETIC) / "manifest.jsonl")]
     for strategy in ("reduced", "vary_source"):
@@ -99,5 +101,5 @@ def ablation_arms(run: Run, corpus: Corpus, folder: Path) -> dict[str, Arm]:
             filter_clips(variant)
         arms[f"without_{strategy}"] = gmagen_arm(variant, corpus)
     arms["without_filtration"] = gmagen_arm(run, corpus, only_kept=False)
-    arms["without_two_stage"] = replace(gmagen_arm(run, corpus), two_stage=False)
+    arms["without_two_stage"] = replace(whole, two_stage=False)
     return arms

@@ -8,8 +8,8 @@ import numpy as np
 from rich.table import Table
 
 from gmagen import ui
-from gmagen.corpora.checks import check_manifest, check_unchanged
-from gmagen.errors import raise_problems
+from gmagen.config import CorpusSettings
+from gmagen.corpora.checks import check_manifest, check_unchanged, raise_bad_data
 from gmagen.files import write_jsonl
 from gmagen.models.learner import BATCH
 from gmagen.models.training import steps_for
@@ -17,24 +17,32 @@ from gmagen.quality.metrics import METRICS, gains, scores, tally
 from gmagen.stages import arms as arm_kinds
 from gmagen.stages.arms import Arm, item_of
 from gmagen.stages.corpus import load_corpus
+from gmagen.stages.features import BYTES_PER_SECOND
 from gmagen.stages.leaks import screen, shared_speakers
 from gmagen.stages.trials import FOLDER, Trials
+from gmagen.stages.voicing import effects_for
 from gmagen.store import FILTERED, SYNTHETIC, Run, write_versioned
 
 _BASELINES = ("real", "classical")
-_FEATURE_BYTES_PER_SECOND = 77_000
 
 
-def evaluate(run: Run, test_path: Path, compare: list[str], ablate: bool, fine_tune: bool) -> None:
+def evaluate(
+    run: Run,
+    test_path: Path,
+    compare: list[str],
+    ablate: bool,
+    fine_tune: bool,
+    reading: CorpusSettings,
+) -> None:
     started, corpus = time.monotonic(), load_corpus(run)
     made = run.require(SYNTHETIC)["clips"]
     if run.require(FILTERED)["clips"] != made:
         raise run.stale(FILTERED, "the number of synthetic clips changed")
     problems: list[str] = []
-    test = check_manifest(test_path, problems)
-    others = arm_kinds.check_comparisons(compare, problems)
+    test = check_manifest(test_path, problems, reading, "test")
+    others = arm_kinds.check_comparisons(compare, problems, reading)
     check_unchanged(corpus.train + corpus.dev + corpus.extra, problems)
-    raise_problems(f"Found {len(problems)} problem(s) in the data", problems)
+    raise_bad_data(problems)
     test, left_out = screen(test, corpus, others)
     if left_out:
         ui.note(f"Left out test clips that repeat a known recording: {ui.some(list(left_out))}.")
@@ -43,21 +51,20 @@ def evaluate(run: Run, test_path: Path, compare: list[str], ablate: bool, fine_t
     arms = {
         "real": Arm([]),
         "classical": arm_kinds.classical_arm(
-            corpus, made, run.settings.seed, run.settings.synthesis.effects
+            corpus, made, run.settings.seed, effects_for(corpus, run.settings)
         ),
         "gmagen": arm_kinds.gmagen_arm(run, corpus),
         **{name: Arm([item_of(clip) for clip in clips]) for name, clips in others.items()},
-        **(arm_kinds.ablation_arms(run, corpus, run.folder / FOLDER) if ablate else {}),
     }
+    if ablate:
+        arms |= arm_kinds.ablation_arms(run, corpus, arms["gmagen"], run.folder / FOLDER)
     steps = settings.steps or steps_for(
         len(corpus.train) + made, BATCH, 12, least=1200, most=60_000
     )
     clip_s = sum(clip.seconds for clip in corpus.train) / len(corpus.train)
     ui.announce(
         f"Training {settings.seeds} models of {steps} steps for each of {len(arms)} arms",
-        len({i.key for arm in arms.values() for i in arm.added})
-        * clip_s
-        * _FEATURE_BYTES_PER_SECOND,
+        len({i.key for arm in arms.values() for i in arm.added}) * clip_s * BYTES_PER_SECOND,
     )
     trials, items = Trials(run, corpus, steps, fine_tune), [item_of(clip) for clip in test]
     counts: dict[str, np.ndarray] = {}
@@ -84,6 +91,7 @@ def evaluate(run: Run, test_path: Path, compare: list[str], ablate: bool, fine_t
         "test_clips": len(test),
         "left_out": left_out,
         "shared_speakers": shared_speakers(test, corpus),
+        "filtered": run.key(FILTERED),
         "steps": steps,
         "fine_tune": fine_tune,
         "arms": results,

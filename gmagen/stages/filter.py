@@ -15,13 +15,13 @@ from gmagen.quality.copies import fingerprint
 from gmagen.quality.verdicts import Limits, reasons
 from gmagen.records import Label
 from gmagen.stages.corpus import Corpus, load_corpus
+from gmagen.stages.features import BYTES_PER_SECOND, SHARD_CLIPS, Features
 from gmagen.stages.train_listener import ensure_listener
 from gmagen.store import FILTERED, LISTENER, SYNTHETIC, Run
-from gmagen.tokens.encoder import SpeechEncoder
 
-_SHARD_CLIPS = 128
 _RUNAWAY_FACTOR = 1.5  # times the longest real clip
 _BYTES_PER_CLIP = 1500
+_MAX_FEATURE_BYTES = 2e9  # Kept for evaluate. They are larger than the clips, so not without end.
 
 Row = dict[str, Any]
 
@@ -44,7 +44,10 @@ class Filter:
         rows = read_jsonl(synthetic / "manifest.jsonl")
         missing = [str(path) for row in rows if not (path := synthetic / row["audio"]).is_file()]
         raise_problems("Clips are missing. Run `gmagen synthesize` again to remake them", missing)
-        ui.announce(f"Filtering {len(rows)} clips", len(rows) * _BYTES_PER_CLIP)
+        feature_bytes = min(
+            sum(row["duration"] for row in rows) * BYTES_PER_SECOND, _MAX_FEATURE_BYTES
+        )
+        ui.announce(f"Filtering {len(rows)} clips", len(rows) * _BYTES_PER_CLIP + feature_bytes)
         self._listener, threshold = ensure_listener(run, self._corpus)
         longest_s = max(clip.seconds for clip in self._corpus.material)
         limits = Limits(
@@ -52,8 +55,8 @@ class Filter:
         )
         judged = []
         with ui.progress("Filtering", len(rows)) as advance:
-            for first in range(0, len(rows), _SHARD_CLIPS):
-                shard = rows[first : first + _SHARD_CLIPS]
+            for first in range(0, len(rows), SHARD_CLIPS):
+                shard = rows[first : first + SHARD_CLIPS]
                 for row, scores in zip(shard, self._cached_scores(shard, first), strict=True):
                     faults = reasons(row, scores, limits)
                     passed = not faults or not run.settings.strategies.filtration
@@ -91,22 +94,22 @@ class Filter:
 
     def _cached_scores(self, rows: list[Row], first: int) -> list[Row]:
         """Scores are kept by each clip's content, so a new threshold costs no model time."""
-        cache = self._run.path(LISTENER) / "scores" / f"{first // _SHARD_CLIPS:05d}.json"
+        cache = self._run.path(LISTENER) / "scores" / f"{first // SHARD_CLIPS:05d}.json"
         known = read_json(cache) if cache.exists() else {}
         paths = [self._run.path(SYNTHETIC) / row["audio"] for row in rows]
         labels = [Label.from_json(row) for row in rows]
-        keys = [
-            digest([digest(p.read_bytes()), x.to_json()])
-            for p, x in zip(paths, labels, strict=True)
-        ]
+        contents = [digest(path.read_bytes()) for path in paths]
+        keys = [digest([c, x.to_json()]) for c, x in zip(contents, labels, strict=True)]
         todo = [i for i, key in enumerate(keys) if key not in known]
         if todo:
-            scores = self._score([paths[i] for i in todo], [labels[i] for i in todo])
+            scores = self._score(
+                [paths[i] for i in todo], [contents[i] for i in todo], [labels[i] for i in todo]
+            )
             known |= {keys[i]: score for i, score in zip(todo, scores, strict=True)}
             write_json(cache, known)
         return [known[key] for key in keys]
 
-    def _score(self, paths: list[Path], labels: list[Label]) -> list[Row]:
+    def _score(self, paths: list[Path], contents: list[str], labels: list[Label]) -> list[Row]:
         scores: list[Row] = [{} for _ in paths]
         features = {}
         for index, path in enumerate(paths):
@@ -119,7 +122,7 @@ class Filter:
                 scores[index] = {"defect": "silent: it holds no sound"}
                 continue
             samples = audio.speech_of(whole)
-            features[index] = self._encoder.features(samples)
+            features[index] = self._features.of(contents[index], samples.copy)
             similarity, nearest = (self._real @ torch.from_numpy(fingerprint(samples))).max(0)
             scores[index] = {
                 "seconds": len(whole) / audio.RATE_HZ,
@@ -127,6 +130,8 @@ class Filter:
                 "nearest_real": self._corpus.material[nearest].utterance.id,
             }
             self._scored_s += len(whole) / audio.RATE_HZ
+        if self._features.kept_bytes < _MAX_FEATURE_BYTES:
+            self._features.keep({contents[index]: found for index, found in features.items()})
         clips = list(features.values())
         confidences = self._listener.confidences(clips, [labels[index] for index in features])
         for index, heard, confidence in zip(
@@ -136,9 +141,8 @@ class Filter:
         return scores
 
     @cached_property
-    def _encoder(self) -> SpeechEncoder:
-        settings = self._run.settings.tokenizer
-        return SpeechEncoder(settings.encoder, settings.encoder_layer, self._listener.device)
+    def _features(self) -> Features:
+        return Features(self._run, self._listener.device)
 
     @cached_property
     def _real(self) -> torch.Tensor:

@@ -2,66 +2,29 @@
 
 import random
 import time
-from collections import defaultdict
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gmagen import audio, ui
 from gmagen.files import derive_seed
 from gmagen.hardware import choose_device
 from gmagen.models.listener import Listener, dev_error
+from gmagen.models.remix import Remixer
 from gmagen.models.training import fit, steps_for
-from gmagen.records import CARRIER, Clip, Label, Slot
+from gmagen.records import Clip, Label
+from gmagen.speech.effects import Effects
 from gmagen.stages.corpus import Corpus, at_most
+from gmagen.stages.features import Features
 from gmagen.store import LISTENER, Run
-from gmagen.tokens.streams import frames_between
+from gmagen.tokens.codec import load_tokenizer
 
 _BATCH = 16
 _LEARNING_RATE = 3e-3
-_SWAP_SHARE, _DROP_SHARE = 0.6, 0.1
+_REVOICED_S, _REVOICED_COPIES, _REVOICED_SHARE = 600, 2, 0.7
 _DEV_CLIPS = 256
 _MAX_THRESHOLD = 0.999  # or a tiny, easy dev set would have nearly every clip rejected
-
-
-class _Remixer:
-    """Swaps and drops slots in features, or a few hundred clips would be learnt by heart."""
-
-    def __init__(self, clips: list[Clip], rate_hz: float, rng: random.Random) -> None:
-        self._rng = rng
-        self._layouts = [(clip.label, self._layout(clip, rate_hz)) for clip in clips]
-        self._takes: dict[tuple[str, str], list[tuple[Slot, Tensor]]] = defaultdict(list)
-        for label, layout in self._layouts:
-            for slot, frames in layout:
-                if slot:
-                    self._takes[label.intent, slot.type].append((slot, frames))
-
-    @staticmethod
-    def _layout(clip: Clip, rate_hz: float) -> list[tuple[Slot | None, Tensor]]:
-        times: list[tuple[int, float, float]] = []
-        for span in clip.spans:
-            start_s = times.pop()[1] if times and times[-1][0] == span.slot else span.start_s
-            times.append((span.slot, start_s, span.end_s))
-        return [
-            (
-                None if index == CARRIER else clip.label.slots[index],
-                frames_between(clip.features, rate_hz, start_s, end_s),
-            )
-            for index, start_s, end_s in times
-        ]
-
-    def draw(self) -> tuple[Tensor, Label]:
-        label, layout = self._rng.choice(self._layouts)
-        parts: list[tuple[Slot | None, Tensor]] = []
-        for slot, frames in layout:
-            luck = self._rng.random() if slot else 1
-            if slot and luck < _SWAP_SHARE:
-                parts.append(self._rng.choice(self._takes[label.intent, slot.type]))
-            elif luck >= _SWAP_SHARE + _DROP_SHARE or len(layout) == 1:
-                parts.append((slot, frames))
-        parts = parts or layout
-        slots = tuple(slot for slot, _ in parts if slot)
-        return torch.cat([frames for _, frames in parts]), Label(label.intent, slots)
 
 
 def ensure_listener(run: Run, corpus: Corpus) -> tuple[Listener, float]:
@@ -86,13 +49,20 @@ def _train(
     torch.manual_seed(seed)
     clips = corpus.material
     model = Listener.for_labels([clip.label for clip in clips], len(corpus.basis)).to(device)
-    remixer = _Remixer(clips, corpus.encoder_rate_hz, random.Random(seed))
+    rng = random.Random(seed)
+    remixer = Remixer(clips, corpus.encoder_rate_hz, rng)
+    revoiced = [] if corpus.has_slots else _in_new_voices(run, clips, device, seed)
+    # Where only some clips were revoiced, the rest must not be drowned out.
+    revoiced_share = _REVOICED_SHARE * len(revoiced) / (_REVOICED_COPIES * len(clips))
     steps = run.settings.filter.steps
     if steps is None:
         steps = steps_for(len(clips), _BATCH, epochs=40, least=1000, most=40_000)
 
     def batch_loss() -> Tensor:
-        batch = [remixer.draw() for _ in range(_BATCH)]
+        batch = [
+            rng.choice(revoiced) if rng.random() < revoiced_share else remixer.draw()
+            for _ in range(_BATCH)
+        ]
         return model.loss([frames for frames, _ in batch], [label for _, label in batch])
 
     best = fit(
@@ -105,3 +75,19 @@ def _train(
     )
     model.save(run.path(LISTENER))
     run.finish(LISTENER, **best, elapsed_s=time.monotonic() - started)
+
+
+def _in_new_voices(
+    run: Run, clips: list[Clip], device: torch.device, seed: int
+) -> list[tuple[Tensor, Label]]:
+    """A listener that knows only the real voices would reject the very clips that add new ones."""
+    tokenizer = load_tokenizer(run.settings.tokenizer.codec, device)
+    encoder, rng = Features(run, device).new_encoder(), np.random.default_rng(seed)
+    limit = round(len(clips) * _REVOICED_S / sum(clip.seconds for clip in clips))
+    examples = []
+    for clip in ui.track(at_most(clips, limit), "New voices for the listener"):
+        samples = tokenizer.decode(clip.acoustic)
+        for _ in range(_REVOICED_COPIES):
+            changed = Effects(1.0, new_voices=True).apply(samples, rng)
+            examples.append((encoder.features(audio.speech_of(changed)), clip.label))
+    return examples

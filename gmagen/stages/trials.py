@@ -1,6 +1,5 @@
 """Train and test the learner on one arm. Features and models are cached by their content."""
 
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +13,11 @@ from gmagen.models.listener import Listener
 from gmagen.records import Clip, Label
 from gmagen.stages.arms import Arm, Item, item_of
 from gmagen.stages.corpus import Corpus, at_most
+from gmagen.stages.features import SHARD_CLIPS, Features
 from gmagen.store import TOKENS, Run, read_versioned, write_versioned
-from gmagen.tensors import read_tensors, write_tensors
 from gmagen.tokens.encoder import SpeechEncoder
 
 FOLDER = "evaluation"
-_SHARD_CLIPS = 128
 _DEV_CLIPS = 512
 
 
@@ -36,10 +34,7 @@ class Trials:
         self._run, self._corpus, self._steps, self._fine_tune = run, corpus, steps, fine_tune
         self._device = choose_device(run.settings.device)
         self._encoder_spec = run.settings.tokenizer.model_dump(include={"encoder", "encoder_layer"})
-        self._cache = run.folder / FOLDER / "features" / digest([self._encoder_spec, fine_tune])
-        self._heard: dict[str, torch.Tensor] = {}
-        for path in sorted(self._cache.glob("*.safetensors")):
-            self._heard |= read_tensors(path)
+        self._features = Features(run, self._device, raw=fine_tune)
 
     def run(
         self, name: str, arm: Arm, number: int, test: list[Item]
@@ -65,7 +60,7 @@ class Trials:
         lessons = Lessons(
             self._real(corpus.train), self.examples(arm.added), self._real(dev), arm.two_stage
         )
-        encoder = self._new_encoder().unfreeze() if self._fine_tune else None
+        encoder = self._features.new_encoder().unfreeze() if self._fine_tune else None
         torch.manual_seed(seed)
         labels = [label for _, label in lessons.real + lessons.added]
         learner = Learner(Listener.for_labels(labels, len(corpus.basis)).to(self._device), encoder)
@@ -79,27 +74,12 @@ class Trials:
         return [(clip.features, clip.label) for clip in clips]
 
     def examples(self, items: list[Item]) -> list[Example]:
-        todo = list({item.key: item for item in items if item.key not in self._heard}.values())
+        features = self._features
+        todo = list({item.key: item for item in items if item.key not in features.kept}.values())
         if todo:
             with ui.progress("Encoding clips", len(todo)) as advance:
-                for first in range(0, len(todo), _SHARD_CLIPS):
-                    shard = {
-                        item.key: self._hear(item) for item in todo[first : first + _SHARD_CLIPS]
-                    }
-                    path = self._cache / f"{digest(list(shard))}.safetensors"
-                    write_tensors(path, shard)
-                    self._heard |= read_tensors(path)
+                for first in range(0, len(todo), SHARD_CLIPS):
+                    shard = todo[first : first + SHARD_CLIPS]
+                    features.keep({item.key: features.of(item.key, item.samples) for item in shard})
                     advance(len(shard))
-        return [(self._heard[item.key], item.label) for item in items]
-
-    def _hear(self, item: Item) -> torch.Tensor:
-        samples = item.samples()
-        return torch.from_numpy(samples) if self._fine_tune else self._frozen.features(samples)
-
-    def _new_encoder(self) -> SpeechEncoder:
-        settings = self._run.settings.tokenizer
-        return SpeechEncoder(settings.encoder, settings.encoder_layer, self._device)
-
-    @cached_property
-    def _frozen(self) -> SpeechEncoder:
-        return self._new_encoder()
+        return [(features.kept[item.key], item.label) for item in items]

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +10,12 @@ import numpy as np
 from gmagen import audio
 from gmagen.config import Settings
 from gmagen.hardware import choose_device
-from gmagen.models.render import render_runs, render_tokens, revoice, run_bounds
+from gmagen.models.relay import Relay
+from gmagen.models.render import render_runs, render_tokens, revoice, run_bounds, stretches_of
 from gmagen.models.script import Script, parts_of
 from gmagen.models.search import Reading, Search
-from gmagen.records import Label
-from gmagen.speech.effects import perturb, strength_for
+from gmagen.speech.effects import Effects
+from gmagen.stages.corpus import Corpus
 from gmagen.tokens.codec import load_tokenizer
 
 _PEAK = 0.98
@@ -29,20 +31,26 @@ class Generated:
     slot_bounds: list[tuple[float, float]] | None = None  # as shares of its length
 
 
-def polish(samples: np.ndarray, label: Label, settings: Settings, seed: int) -> np.ndarray:
+def effects_for(corpus: Corpus, settings: Settings) -> Effects:
+    return Effects(settings.synthesis.effects, new_voices=not corpus.has_slots)
+
+
+def polish(samples: np.ndarray, corpus: Corpus, settings: Settings, seed: int) -> np.ndarray:
     """The last steps for any synthetic clip: effects, and a level that does not clip."""
     samples = np.pad(samples, (0, max(_MIN_SAMPLES - len(samples), 0)))
     if settings.strategies.vary_source:
-        strength = strength_for(label, settings.synthesis.effects)
-        samples = perturb(samples, np.random.default_rng(seed), strength)
+        samples = effects_for(corpus, settings).apply(samples, np.random.default_rng(seed))
     return samples * min(
         audio.SPEECH_LEVEL / audio.speech_level(samples), _PEAK / (abs(samples).max() + 1e-9)
     )
 
 
 class Voicing:
-    def __init__(self, settings: Settings, search: Search, voices: np.ndarray) -> None:
-        self._settings, self._search, self._voices = settings, search, voices
+    def __init__(self, settings: Settings, search: Search, corpus: Corpus) -> None:
+        self._settings, self._search, self._corpus = settings, search, corpus
+        self._voices = corpus.voices.numpy()
+        relays = settings.strategies.vary_source and not corpus.has_slots
+        self._relay = Relay(search.memory) if relays else None
         self._tokenizer = None
         if settings.synthesis.decoder == "full":
             device = choose_device(settings.device)
@@ -53,20 +61,24 @@ class Voicing:
         vary_source, clips = self._settings.strategies.vary_source, range(len(memory.clip_ids))
         sources = rng.choices(clips, k=settings.source_choices) if vary_source else [0]
         choice = self._search.choose(reading, sources, settings.variety, seed)
+        stretches = stretches_of(memory, choice.runs)
+        if self._relay:
+            stretches = self._relay.stretches(stretches[0][0], rng) or stretches
         if self._tokenizer:
-            samples = render_tokens(memory, choice.runs, self._tokenizer)
+            samples = render_tokens(memory, stretches, self._tokenizer)
         else:
-            samples = render_runs(memory, choice.runs, choice.source)
+            samples = render_runs(memory, stretches, choice.source)
         other = rng.randrange(len(clips) + len(self._voices)) - len(clips)
         if vary_source and other >= 0:
             samples = revoice(samples, memory.voice[choice.source].numpy(), self._voices[other])
-        drawn_on = dict.fromkeys([choice.source, *memory.clip[choice.runs].tolist()])
-        copied_s = memory.clip[choice.runs].bincount(memory.seconds[choice.runs])
+        copied_s = defaultdict(float, {choice.source: 0.0})
+        for clip, start_s, end_s in stretches:
+            copied_s[clip] += end_s - start_s
         return Generated(
-            polish(samples, script.label, self._settings, seed),
-            [memory.clip_ids[clip] for clip in drawn_on],
+            polish(samples, self._corpus, self._settings, seed),
+            [memory.clip_ids[clip] for clip in copied_s],
             self._search.misread(script, reading),
-            round(float(copied_s.max() / copied_s.sum()), 3),
+            round(max(copied_s.values()) / sum(copied_s.values()), 3),
             _slot_bounds(script, run_bounds(memory, choice.runs)),
         )
 
