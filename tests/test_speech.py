@@ -6,7 +6,7 @@ import soundfile
 
 from gmagen import audio
 from gmagen.models.render import revoice
-from gmagen.speech import effects, voice
+from gmagen.speech import reshape, voice
 
 
 def buzz(pitch_hz, rate_hz=16_000):
@@ -36,7 +36,7 @@ def test_loud_samples_are_clipped_not_wrapped():
 
 @pytest.mark.parametrize("factor", [0.8, 1.25])
 def test_speed_moves_the_pitch_and_tempo_does_not(factor):
-    sped, paced = effects.change_speed(buzz(150), factor), effects.change_tempo(buzz(150), factor)
+    sped, paced = reshape.change_speed(buzz(150), factor), reshape.change_tempo(buzz(150), factor)
     assert len(sped) == len(paced) == 16_000 / factor
     assert (pitch_hz(sped), pitch_hz(paced)) == pytest.approx((150 * factor, 150), rel=0.02)
 

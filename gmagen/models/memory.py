@@ -57,6 +57,7 @@ class Memory:
     timbre: Tensor  # the mean latent of its acoustic tokens
     sample_offset: Tensor  # into `decoded`, with one more row for the end
     frame_offset: Tensor  # into `acoustic`, likewise
+    phone_offset: Tensor  # into `phones`, likewise
     # One row a run:
     clip: Tensor
     meaning: Tensor
@@ -72,6 +73,7 @@ class Memory:
     # All clips, end to end:
     decoded: Tensor
     acoustic: Tensor
+    phones: Tensor
 
     @cached_property
     def seconds(self) -> Tensor:
@@ -80,6 +82,12 @@ class Memory:
     @cached_property
     def numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.meanings)}
+
+    def clip_seconds(self) -> Tensor:
+        return self.sample_offset.diff() / RATE_HZ
+
+    def phones_of(self, clip: int) -> Tensor:
+        return self.phones[self.phone_offset[clip] : self.phone_offset[clip + 1]]
 
     def takes(self, doubtful_share: float) -> list[Tensor]:
         """The usable runs of each meaning."""
@@ -135,6 +143,8 @@ def build_memory(recordings: list[Recording], meanings: list[str]) -> Memory:
         timbre=torch.stack([recording.latents.mean(0) for recording in recordings]),
         sample_offset=torch.tensor([0, *(len(r.decoded) for r in recordings)]).cumsum(0),
         frame_offset=torch.tensor([0, *(len(r.clip.acoustic) for r in recordings)]).cumsum(0),
+        phone_offset=torch.tensor([0, *(len(r.phones) for r in recordings)]).cumsum(0),
+        phones=torch.cat([recording.phones.half() for recording in recordings]),
         decoded=torch.cat([torch.from_numpy(r.decoded).half() for r in recordings]),
         acoustic=torch.cat([recording.clip.acoustic for recording in recordings]),
         **runs,

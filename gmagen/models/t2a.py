@@ -26,7 +26,7 @@ def _rms(first: Tensor, second: Tensor) -> Tensor:
     return torch.linalg.vector_norm(first - second, dim=-1) / first.shape[-1] ** 0.5
 
 
-def voice_distances(memory: Memory, first: Tensor, second: Tensor) -> list[Tensor]:
+def voice_distances(memory: Memory, first: Tensor | int, second: Tensor | int) -> list[Tensor]:
     """Between two clips, each scaled to about 1 for different speakers."""
     one, other = memory.voice[first], memory.voice[second]
     return [

@@ -1,6 +1,7 @@
 """The tokenized corpus, as later stages read it from the run folder."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,6 +35,10 @@ class Corpus:
     def material(self) -> list[Clip]:
         """What new clips may be made of. Never dev."""
         return [clip for clip in self.train + self.extra if clip.spans]
+
+    @cached_property
+    def has_slots(self) -> bool:
+        return any(clip.label.slots for clip in self.train + self.extra)
 
     def aligned_dev(self, limit: int) -> list[Clip]:
         return at_most([clip for clip in self.dev if clip.spans], limit)

@@ -54,7 +54,7 @@ class _CopyingChain:
         memory = Memory.load(run.path(T2A))
         t2a = TokenToAudio.load(run.path(T2A), memory)
         self._search = Search(t2a, memory, run.settings.t2a.doubtful_share)
-        self._voicing = Voicing(run.settings, self._search, corpus.voices.numpy())
+        self._voicing = Voicing(run.settings, self._search, corpus)
 
     def generate(self, labels: list[Label], seeds: list[int]) -> list[Generated]:
         written = self._write_tokens(labels, seeds)
@@ -98,6 +98,7 @@ class _CopyingChain:
 class _PlainChain:
     def __init__(self, run: Run, corpus: Corpus, writer: ScriptWriter) -> None:
         self._settings, self._writer, device = run.settings, writer, writer.model.device
+        self._corpus = corpus
         self._model = CodecLM.load(run.path(T2A)).to(device)
         self._tokenizer = load_tokenizer(run.settings.tokenizer.codec, device)
         vary_source = run.settings.strategies.vary_source
@@ -122,7 +123,7 @@ class _PlainChain:
             other = rngs[at].randrange(-len(self._sources), len(self._voices))
             if other >= 0:
                 samples = revoice(samples, voice.measure(samples), self._voices[other])
-            samples = polish(samples, labels[at], self._settings, seeds[at])
+            samples = polish(samples, self._corpus, self._settings, seeds[at])
             clips.append(Generated(samples, [sources[at].utterance.id], 0, 0.0))
         return clips
 
