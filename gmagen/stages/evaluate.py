@@ -19,6 +19,7 @@ from gmagen.stages.arms import Arm, item_of
 from gmagen.stages.corpus import load_corpus
 from gmagen.stages.features import BYTES_PER_SECOND
 from gmagen.stages.leaks import screen, shared_speakers
+from gmagen.stages.lineage import taught_audio
 from gmagen.stages.trials import FOLDER, Trials
 from gmagen.stages.voicing import effects_for
 from gmagen.store import FILTERED, SYNTHETIC, Run, write_versioned
@@ -43,7 +44,7 @@ def evaluate(
     others = arm_kinds.check_comparisons(compare, problems, reading)
     check_unchanged(corpus.train + corpus.dev + corpus.extra, problems)
     raise_bad_data(problems)
-    test, left_out = screen(test, corpus, others)
+    test, left_out = screen(test, corpus, others, taught_audio(run))
     if left_out:
         ui.note(f"Left out test clips that repeat a known recording: {ui.some(list(left_out))}.")
 
