@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from gmagen.files import read_json, write_json
-from gmagen.hardware import autocast
+from gmagen.hardware import autocast, fast_dtype
 from gmagen.models.vocabulary import END, Vocabulary
 from gmagen.records import Label
 from gmagen.tensors import read_tensors, write_tensors
@@ -56,18 +56,30 @@ class Listener(nn.Module):
         # In training, either of each pair of frames may be the one that is kept.
         late = self.training and bool(torch.rand(()) < 0.5)
         kept = [clip[int(late and len(clip) % _STRIDE == 0) :: _STRIDE] for clip in clips]
-        features = pad_sequence(kept, True).to(self.device).float()
-        present = torch.arange(features.shape[1], device=self.device) < lengths[:, None]
+        features = torch.cat(kept).to(self.device, fast_dtype(self.device))
+        # Clips lie end to end, with gaps that no layer can see across. Padding would cost more.
+        owner = torch.repeat_interleave(lengths)
+        places = torch.arange(len(owner), device=self.device) + owner * max(_DILATIONS)
+        length = int(places[-1]) + 1
+        filled = torch.zeros(length, 1, device=self.device).index_fill_(0, places, 1)
         with autocast(self.device):
             frames = self.project(functional.layer_norm(features, features.shape[-1:])).float()
             if self.training:
-                frames = frames * (torch.rand_like(frames[:, :1]) > 0.15) / 0.85
+                spared = torch.rand(len(clips), _WIDTH, device=self.device) > 0.15
+                frames = frames * (spared / 0.85)[owner]
+            frames = frames.new_zeros(length, _WIDTH).index_copy(0, places, frames)
             for norm, mixer, reach in zip(self.norms, self.mixers, _DILATIONS, strict=True):
-                # A dilated convolution, as one matmul. Padding is zeroed so that it has no effect.
-                wide = functional.pad(norm(frames) * present[..., None], (0, 0, reach, reach))
-                taps = [wide[:, at * reach : at * reach + frames.shape[1]] for at in range(3)]
+                # A dilated convolution, as one matmul.
+                wide = functional.pad(
+                    (norm(frames) * filled).to(features.dtype), (0, 0, reach, reach)
+                )
+                taps = [wide[at * reach : at * reach + length] for at in range(3)]
                 frames = frames + functional.gelu(mixer(torch.cat(taps, -1)))
-            frames = self.norm(frames)
+            frames = self.norm(frames.index_select(0, places))
+        steps = torch.arange(int(lengths.max()), device=self.device)
+        present = steps < lengths[:, None]
+        rows = (lengths.cumsum(0) - lengths)[:, None] + steps * present
+        frames = frames.index_select(0, rows.flatten()).unflatten(0, rows.shape)
         evidence = self.spot(frames).masked_fill(~present[..., None], -1e4)
         return _Sound(frames, present, evidence.logsumexp(1) - 2)
 
