@@ -13,7 +13,7 @@ import numpy as np
 
 from gmagen import audio
 from gmagen.files import write_bytes, write_jsonl
-from gmagen.records import Label
+from gmagen.records import Label, Utterance
 from gmagen.speech.voice import BANDS
 
 # Between two voices, 3 dB across the spectrum counts as much as 12% in pitch.
@@ -61,6 +61,14 @@ def write_corpus(folder: Path, clips: list[tuple[Label, np.ndarray]]) -> None:
         row = {"id": name, "audio": f"audio/{name}.wav", **label.to_json()}
         rows.append(row | {"duration": len(samples) / audio.RATE_HZ})
     write_jsonl(folder / "manifest.jsonl", rows)
+
+
+def write_manifest(path: Path, clips: list[Utterance]) -> None:
+    rows = (
+        {"id": c.id, "audio": str(c.audio.absolute()), **c.label.to_json(), "speaker": c.speaker}
+        for c in clips
+    )
+    write_jsonl(path, rows)
 
 
 def machine() -> str:

@@ -5,15 +5,16 @@ may still fall in two of them.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from common import VOICE_SCALE
+from common import VOICE_SCALE, write_manifest
 from scipy.cluster.vq import kmeans2
 
 from gmagen import audio
 from gmagen.corpora.manifest import read_manifest
-from gmagen.files import write_jsonl
+from gmagen.records import Utterance
 from gmagen.speech import voice
 
 SPLITS = ("train", "dev", "test")
@@ -29,21 +30,16 @@ def main() -> None:
     clips = [clip for split in old.values() for clip in split]
     voices = np.stack([voice.measure(audio.read_speech(clip.audio)) for clip in clips])
     _, clusters = kmeans2(voices / VOICE_SCALE, CLUSTERS, iter=30, minit="++", seed=0)
-    new: dict[str, list[dict[str, object]]] = {split: [] for split in SPLITS}
+    new: dict[str, list[Utterance]] = {split: [] for split in SPLITS}
     for cluster in range(CLUSTERS):
         emptiest = min(SPLITS, key=lambda split: len(new[split]) / len(old[split]))
         new[emptiest] += [
-            {
-                "id": clip.id,
-                "audio": str(clip.audio.absolute()),
-                **clip.label.to_json(),
-                "speaker": f"cluster-{cluster}",
-            }
+            replace(clip, speaker=f"cluster-{cluster}")
             for clip, member in zip(clips, clusters == cluster, strict=True)
             if member
         ]
     for split, rows in new.items():
-        write_jsonl(args.out / f"{split}.jsonl", rows)
+        write_manifest(args.out / f"{split}.jsonl", rows)
         print(split, len(rows))
 
 

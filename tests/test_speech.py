@@ -6,7 +6,7 @@ import soundfile
 
 from gmagen import audio
 from gmagen.models.render import revoice
-from gmagen.speech import reshape, voice
+from gmagen.speech import effects, reshape, voice
 
 
 def buzz(pitch_hz, rate_hz=16_000):
@@ -44,3 +44,39 @@ def test_speed_moves_the_pitch_and_tempo_does_not(factor):
 def test_revoicing_reaches_the_other_pitch_at_the_same_rate():
     moved = revoice(buzz(150), voice.measure(buzz(150)), voice.measure(buzz(170)))
     assert (len(moved), pitch_hz(moved)) == pytest.approx((16_000, 170), rel=0.02)
+
+
+def vowel(pitch_hz, formant_hz):
+    time, harmonics = np.arange(16_000) / 16_000, pitch_hz * np.arange(1, 40)[:, None]
+    levels = 0.015 + 0.1 * np.exp(-(((harmonics - formant_hz) / 400) ** 2))
+    return (levels * np.sin(2 * np.pi * harmonics * time)).sum(0).astype("f")
+
+
+def formant_hz(samples):
+    power = abs(np.fft.rfft(samples)) ** 6  # so that the peak decides
+    return np.average(np.fft.rfftfreq(len(samples), 1 / 16_000), weights=power)
+
+
+@pytest.mark.parametrize(("pitch", "formants"), [(1.25, 1), (1, 1.12), (0.8, 1.05)])
+def test_pitch_and_formants_move_apart(pitch, formants):
+    moved = reshape.reshape(vowel(140, 1500), pitch, formants)
+    assert (len(moved), pitch_hz(moved), formant_hz(moved)) == pytest.approx(
+        (16_000, 140 * pitch, 1500 * formants), rel=0.04
+    )
+
+
+def test_a_changing_tempo_stretches_one_part_and_not_the_other():
+    paced = reshape.change_tempo(np.append(buzz(120), buzz(200)), np.array([0.5] * 8 + [1] * 8))
+    assert len(paced) == pytest.approx(48_000, rel=0.02)
+    assert pitch_hz(paced[24_000:30_000]) == pytest.approx(120, rel=0.02)
+
+
+@pytest.mark.parametrize("new_voices", [False, True])
+def test_the_classical_baseline_varies_pitch_as_widely_as_synthesis(new_voices):
+    chosen = effects.Effects(1.0, new_voices)
+    ours, baseline = (
+        np.std([np.log(pitch_hz(apply(buzz(150), np.random.default_rng(i)))) for i in range(40)])
+        for apply in (chosen.apply, chosen.classical)
+    )
+    assert baseline == pytest.approx(ours, rel=0.25)
+    assert (ours > 0.12) == new_voices

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gmagen.models.listener import Listener, dev_error
-from gmagen.models.training import fit
+from gmagen.models.training import fit, steps_for
 from gmagen.records import Label
 from gmagen.tensors import read_tensors, write_tensors
 
@@ -57,6 +57,10 @@ class Lessons:
     added: list[Example]
     dev: list[Example]
     two_stage: bool
+
+
+def learner_steps(clips: int) -> int:
+    return steps_for(clips, BATCH, epochs=12, least=1200, most=60_000)
 
 
 def teach(title: str, learner: Learner, lessons: Lessons, steps: int, seed: int) -> dict[str, Any]:

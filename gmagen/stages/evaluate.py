@@ -11,8 +11,7 @@ from gmagen import ui
 from gmagen.config import CorpusSettings
 from gmagen.corpora.checks import check_manifest, check_unchanged, raise_bad_data
 from gmagen.files import write_jsonl
-from gmagen.models.learner import BATCH
-from gmagen.models.training import steps_for
+from gmagen.models.learner import learner_steps
 from gmagen.quality.metrics import METRICS, gains, scores, tally
 from gmagen.stages import arms as arm_kinds
 from gmagen.stages.arms import Arm, item_of
@@ -59,9 +58,7 @@ def evaluate(
     }
     if ablate:
         arms |= arm_kinds.ablation_arms(run, corpus, arms["gmagen"], run.folder / FOLDER)
-    steps = settings.steps or steps_for(
-        len(corpus.train) + made, BATCH, 12, least=1200, most=60_000
-    )
+    steps = settings.steps or learner_steps(len(corpus.train) + made)
     clip_s = sum(clip.seconds for clip in corpus.train) / len(corpus.train)
     ui.announce(
         f"Training {settings.seeds} models of {steps} steps for each of {len(arms)} arms",
