@@ -1,16 +1,13 @@
 """Formats that hold the audio inside them. Each writer makes one shard."""
 
-import io
 import json
 import tarfile
 from pathlib import Path
-from typing import Any
 
 from gmagen.audio import RATE_HZ
 from gmagen.exports.clips import ExportClip
 
 _ROW_GROUP_CLIPS = 100  # A streaming reader holds a whole group in memory.
-_BUFFER_BYTES = 1 << 21
 
 
 def write_parquet(stem: Path, clips: list[ExportClip]) -> None:
@@ -43,11 +40,8 @@ def write_parquet(stem: Path, clips: list[ExportClip]) -> None:
 
 
 def write_webdataset(stem: Path, clips: list[ExportClip]) -> None:
-    options: dict[str, Any] = {"format": tarfile.USTAR_FORMAT, "copybufsize": _BUFFER_BYTES}
-    with (
-        stem.with_suffix(".tar").open("wb", buffering=_BUFFER_BYTES) as file,
-        tarfile.open(fileobj=file, mode="w", **options) as archive,
-    ):
+    """Block by block, as `TarFile.addfile` copies every header and sample once more."""
+    with stem.with_suffix(".tar").open("wb") as file:
         for clip in clips:
             members = {
                 "wav": Path(clip.wav).read_bytes(),
@@ -56,4 +50,6 @@ def write_webdataset(stem: Path, clips: list[ExportClip]) -> None:
             for suffix, content in members.items():
                 member = tarfile.TarInfo(f"{clip.id}.{suffix}")
                 member.size = len(content)
-                archive.addfile(member, io.BytesIO(content))
+                padding = bytes(-len(content) % tarfile.BLOCKSIZE)
+                file.writelines([member.tobuf(tarfile.USTAR_FORMAT), content, padding])
+        file.write(bytes(2 * tarfile.BLOCKSIZE))  # the end of the archive
