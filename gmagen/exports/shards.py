@@ -8,6 +8,7 @@ from gmagen.audio import RATE_HZ
 from gmagen.exports.clips import ExportClip
 
 _ROW_GROUP_CLIPS = 100  # A streaming reader holds a whole group in memory.
+_PAGE_CLIPS = 4  # Small pages are put together in the CPU's cache.
 
 
 def write_parquet(stem: Path, clips: list[ExportClip]) -> None:
@@ -30,7 +31,8 @@ def write_parquet(stem: Path, clips: list[ExportClip]) -> None:
     )
     # Samples hardly compress and never repeat, so all three would only cost time.
     plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
-    with parquet.ParquetWriter(stem.with_suffix(".parquet"), schema, **plain) as writer:
+    path = stem.with_suffix(".parquet")
+    with parquet.ParquetWriter(path, schema, write_batch_size=_PAGE_CLIPS, **plain) as writer:
         for first in range(0, len(clips), _ROW_GROUP_CLIPS):
             rows = [
                 {"audio": {"bytes": Path(c.wav).read_bytes(), "path": f"{c.id}.wav"}, **c.fields()}
