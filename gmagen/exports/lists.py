@@ -36,8 +36,8 @@ def write_speechbrain(
 ) -> None:
     header = ["ID", "duration", "wav", "spk_id", "semantics", "transcript"]
     rows = (
-        [clip.id, clip.duration, f"{home}/{audio_path(clip)}", clip.speaker_code, clip.target, ""]
-        for clip in clips
+        [c.id, str(c.duration), f"{home}/{audio_path(c)}", c.speaker_code, c.target, ""]
+        for c in clips
     )
     table = itertools.chain([header], rows)
     _write_csv(folder / f"{name}.csv", table if speakers else (r[:3] + r[4:] for r in table))
@@ -85,9 +85,9 @@ def write_lhotse(folder: Path, name: str, clips: list[ExportClip], home: str) ->
 
 def write_audiofolder(folder: Path, name: str, clips: list[ExportClip], home: str) -> None:
     # The loader guesses each split's types and needs them to agree, so no `[]` and no null.
-    columns = {"intent": {c.label.intent for c in clips}, "speaker": {c.speaker for c in clips}}
-    for column, values in columns.items():
-        if all(_DATE.fullmatch(value or "") for value in values):
+    intents, speakers = {c.label.intent for c in clips}, {c.speaker or "" for c in clips}
+    for column, values in {"intent": intents, "speaker": speakers}.items():
+        if all(map(_DATE.fullmatch, values)):
             raise GmagenError(
                 f"Every {column} in {name} looks like a date, and audiofolder's loader would "
                 "turn it into one. Choose parquet."
@@ -122,6 +122,6 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
-def _write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
+def _write_csv(path: Path, rows: Iterable[Sequence[str]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(rows)
