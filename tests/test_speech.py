@@ -57,7 +57,7 @@ def formant_hz(samples):
     return np.average(np.fft.rfftfreq(len(samples), 1 / 16_000), weights=power)
 
 
-@pytest.mark.parametrize(("pitch", "formants"), [(1.25, 1), (1, 1.12), (0.8, 1.05)])
+@pytest.mark.parametrize(("pitch", "formants"), [(1.25, 1), (1, 1.12), (0.8, 0.92)])
 def test_pitch_and_formants_move_apart(pitch, formants):
     moved = reshape.reshape(vowel(140, 1500), pitch, formants)
     assert (len(moved), pitch_hz(moved), formant_hz(moved)) == pytest.approx(

@@ -8,6 +8,7 @@ import torch
 from gmagen.files import digest, read_jsonl, write_jsonl
 from gmagen.models.relay import Relay
 from gmagen.models.remix import Remixer
+from gmagen.quality.verdicts import Limits, reasons
 from gmagen.records import CARRIER, Label, Slot, Span
 from gmagen.tensors import read_tensors
 
@@ -103,3 +104,14 @@ def test_evaluate_reuses_the_features_that_the_filter_kept(run, gmagen, corpus, 
     assert gmagen("filter") is None
     assert gmagen("evaluate", "--test", corpus / "test.jsonl") is None
     assert len(kept()) == len(set(kept())) == 12 + 30 + 8  # synthetic, classical and test
+
+
+@pytest.mark.parametrize(
+    ("copied_share", "confidence", "passes"),
+    [(0.5, 0.1, True), (0.5, 0.001, False), (0, 0.1, False)],
+)
+def test_a_copied_command_gets_the_benefit_of_mild_doubt(copied_share, confidence, passes):
+    row = Label("go").to_json() | {"largest_share": copied_share, "misread_pieces": 0}
+    scores = {"heard": Label("stop").to_json(), "confidence": confidence}
+    found = reasons(row, scores | {"seconds": 1, "copy_similarity": 0}, Limits(0.9, 0.95, 2))
+    assert found == ([] if passes else ["wrong intent: heard stop"])

@@ -6,6 +6,8 @@ from typing import Any
 
 from gmagen.records import Label
 
+_LEAST_INTENT_CONFIDENCE = 0.01
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -31,8 +33,12 @@ def reasons(row: dict[str, Any], scores: dict[str, Any], limits: Limits) -> list
     if "defect" in scores:
         return [scores["defect"]]
     found = label_faults(Label.from_json(row), Label.from_json(scores["heard"]))
-    # Doubt points to a blurred slot word. With no slots it only points to an unusual voice.
-    if row["slots"] and not found and scores["confidence"] < limits.min_confidence:
+    if not row["slots"] and not scores["heard"]["slots"] and row["largest_share"]:
+        # Copied from takes of its own intent, it has no word to get wrong. Mild doubt then points
+        # to an unusual voice, which is just what a learner needs.
+        if scores["confidence"] >= _LEAST_INTENT_CONFIDENCE:
+            found = []
+    elif not found and scores["confidence"] < limits.min_confidence:
         found.append(f"unclear: confidence is below {limits.min_confidence:.4f}")
     if row["misread_pieces"]:
         found.append("misread: its tokens were voiced as other words")

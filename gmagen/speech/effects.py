@@ -35,7 +35,7 @@ class Effects:
             amount * rng.uniform(-1, 1, 2) * (_MAX_LOG_PITCH, _MAX_LOG_FORMANTS)
         )
         rhythm = np.exp(amount * _LOG_RHYTHM_SPREAD * rng.normal(size=_RHYTHM_POINTS).clip(-2, 2))
-        return _perturb(reshape(samples, pitch, formants, rhythm), rng, 2 * self.strength)
+        return _perturb(reshape(samples, pitch, formants, rhythm), rng, self.strength)
 
     def classical(self, samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """All that `apply` does, with a separate change of rate and SpecAugment on top."""
