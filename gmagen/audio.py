@@ -68,15 +68,13 @@ def read(path: Path, start_s: float = 0.0, end_s: float = math.inf) -> np.ndarra
 
 
 def _read_usual(path: Path) -> np.ndarray | None:
-    """A sound 16-bit mono WAV, in a third of libsndfile's time. None for anything else."""
+    """An intact 16-bit mono WAV, in a third of libsndfile's time. None for anything else."""
     if path.suffix != ".wav":
         return None
     with suppress(wave.Error, EOFError, OSError, RuntimeError), wave.open(str(path)) as file:
         channels, width, rate_hz, frames, *_ = file.getparams()
-        if (channels, width) == (
-            1,
-            2,
-        ) and 0 < MIN_CLIP_S * rate_hz <= frames <= MAX_CLIP_S * rate_hz:
+        is_in_range = rate_hz and MIN_CLIP_S <= frames / rate_hz <= MAX_CLIP_S
+        if channels == 1 and width == 2 and is_in_range:
             content = file.readframes(frames)
             if len(content) == 2 * frames:
                 samples = np.frombuffer(content, np.int16) * np.float32(2**-15)

@@ -19,7 +19,7 @@ from gmagen.corpora import cache
 from gmagen.corpora.checks import check_manifest
 from gmagen.corpora.reading import read_corpus
 from gmagen.errors import GmagenError
-from gmagen.files import digest, read_jsonl, write_bytes, write_jsonl
+from gmagen.files import digest, read_json, read_jsonl, write_bytes, write_jsonl
 from gmagen.stages.data import check_data
 
 
@@ -451,3 +451,20 @@ def test_gold_can_have_any_layout_and_needs_no_audio(gmagen, tmp_path, capsys, k
     assert gmagen("score", "set", "guess.jsonl", "--json") is None
     figures = json.loads(capsys.readouterr().out)
     assert (figures["intent_accuracy"], figures["coverage"]) == (1, 1)
+
+
+def test_a_run_follows_a_corpus_that_has_moved(gmagen, configure, corpus, tmp_path):
+    configure(data=str(shutil.copytree(corpus, tmp_path / "old")), dev=None)
+    assert gmagen("tokenize") is None
+    configure(data=str(moved := (tmp_path / "old").rename(tmp_path / "new")), dev=None)
+    assert gmagen("train-l2t") is None
+    clips = read_jsonl(tmp_path / "gmagen-run/tokens/clips.jsonl")
+    assert [clip["audio"] for clip in clips] == [str(moved / f"{c['id']}.flac") for c in clips]
+    assert len(clips) == 36
+
+
+def test_evaluate_takes_the_test_split(run, gmagen, corpus):
+    archive = shutil.make_archive("all", "zip", corpus)
+    assert gmagen("evaluate", "--test", archive, "--compare", f"tts={corpus}") is None
+    report = read_json(run / "evaluation.json")
+    assert (report["test_clips"], report["arms"]["tts"]["added_clips"]) == (8, 4)

@@ -36,14 +36,11 @@ def read_split(path: Path, reading: Reading, role: Role | None) -> list[Utteranc
 
 
 def parts_for(path: Path, reading: Reading, role: Role | None) -> list[Part]:
-    """The files of other splits are never opened again."""
+    """The files to read. Those of other splits are left alone, so they can hold no job up."""
     parts = find_parts(path, reading)
     chosen = choose_splits({part.split for part in parts if part.split}, role, path)
-    if (
-        role == "data"
-        and (unused := [p.path for p in parts if p.split == SYNTHETIC])
-        and SYNTHETIC not in chosen
-    ):
+    unused = [part.path for part in parts if part.split == SYNTHETIC and SYNTHETIC not in chosen]
+    if unused and role == "data":
         reading.notes.append(f"{unused[0]} is taken as not real, so only --extra would use it.")
     return [part for part in parts if part.split is None or part.split in chosen]
 
@@ -61,8 +58,8 @@ def read_parts(
 def _read_part(part: Part, reading: Reading) -> list[Utterance]:
     settings = reading.settings
     found = part.layout.read(part.path, reading)
-    is_preset = part.path.suffix in (*DELIMITED, ".parquet") and part.layout not in GENERAL
-    if is_preset and (settings.intent_column or settings.slot_columns):
+    is_fixed = part.path.suffix in (*DELIMITED, ".parquet") and part.layout not in GENERAL
+    if is_fixed and (settings.intent_column or settings.slot_columns):
         reading.notes.append(
             f"The {part.layout.name} format has its own label columns. To name others, pass "
             "--format csv or --format parquet."

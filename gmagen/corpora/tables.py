@@ -105,7 +105,7 @@ def _open_delimited(
     path: Path, wanted: list[str], problems: list[str]
 ) -> tuple[list[str], Iterator[tuple[str, list[str]]]]:
     """The header is the first line that names the audio column and another."""
-    headers = []
+    headers: list[tuple[bool, int, int, str, list[str]]] = []  # the likeliest sorts first
     for number, line in enumerate(itertools.islice(read_lines(path), _TITLE_LINES), 1):
         if headers and _AUDIO_NAME.search(line):
             break

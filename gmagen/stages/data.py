@@ -17,7 +17,7 @@ from gmagen.corpora.holdout import hold_out
 from gmagen.corpora.reading import read_split
 from gmagen.corpora.source import Reading
 from gmagen.corpora.splits import Role
-from gmagen.files import derive_seed, digest
+from gmagen.files import derive_seed, digest, read_jsonl, write_jsonl
 from gmagen.records import Utterance
 from gmagen.store import TOKENS, Run
 
@@ -40,10 +40,14 @@ def _rows_digest(utterances: list[Utterance]) -> str:
     )
 
 
+def _has_own_dev(rows: list[Utterance]) -> bool:
+    return len({u.split for u in rows}) > 1
+
+
 def _read(settings: Settings, role: Role, reading: Reading) -> list[Utterance]:
     path = getattr(settings, role)
     rows = read_split(Path(path), reading, role) if path else []
-    if role == "data" and settings.dev and len({u.split for u in rows}) > 1:
+    if role == "data" and settings.dev and _has_own_dev(rows):
         return [u for u in rows if u.split != "dev"]  # --dev replaces the corpus's own.
     return rows
 
@@ -53,7 +57,7 @@ def check_data(settings: Settings) -> Data:
     rows = {role: _read(settings, role, reading) for role, reading in readings.items()}
     found = {role: check_clips(rows[role], reading.problems) for role, reading in readings.items()}
     train, dev, extra = found.values()
-    if len({u.split for u in rows["data"]}) > 1:
+    if _has_own_dev(rows["data"]):
         dev = [clip for clip in train if clip.utterance.split == "dev"]
         train = [clip for clip in train if clip.utterance.split != "dev"]
 
@@ -89,12 +93,36 @@ def require_tokens(run: Run) -> dict[str, Any]:
     Reading a corpus also puts back any of its clips that were cleared from the cache.
     """
     summary, settings = run.require(TOKENS), run.settings
+    places: dict[tuple[str, str], Path] = {}
     for role in _INPUTS:
         path = getattr(settings, role)
         if path and Path(path).exists():
             reading = Reading.of(settings.corpus, role)
-            rows = _rows_digest(_read(settings, role, reading))
+            rows = _read(settings, role, reading)
             is_broken = reading.problems and not settings.corpus.skip_bad
-            if is_broken or rows != run.made_from(TOKENS)[role]:
+            if is_broken or _rows_digest(rows) != run.made_from(TOKENS)[role]:
                 raise run.stale(TOKENS, f"{path} changed")
+            places |= _places(rows, role, settings)
+    _follow_audio(run.path(TOKENS) / "clips.jsonl", places)
     return summary
+
+
+def _places(rows: list[Utterance], role: Role, settings: Settings) -> dict[tuple[str, str], Path]:
+    """The audio of each row, by its id and every split of the run that it may be in."""
+    if role != "data":
+        return {(role, u.id): u.audio for u in rows}
+    if _has_own_dev(rows):
+        return {(str(u.split), u.id): u.audio for u in rows}
+    splits = ["train"] if settings.dev else ["train", "dev"]
+    return {(split, u.id): u.audio for u in rows for split in splits}
+
+
+def _follow_audio(listing: Path, places: dict[tuple[str, str], Path]) -> None:
+    """Point at where each clip is now, if its corpus has moved or was unpacked anew."""
+    rows, has_moved = read_jsonl(listing), False
+    for row in rows:
+        place = places.get((row["split"], row["id"]))
+        if place and str(place) != row["audio"] and not Path(row["audio"]).exists():
+            row["audio"], has_moved = str(place), True
+    if has_moved:
+        write_jsonl(listing, rows)

@@ -65,6 +65,7 @@ def _describe(clips: list[Checked]) -> dict[str, Any]:
     seconds = sum(clip.seconds for clip in clips)
     intents = _count(u.label.intent for u in utterances)
     slots = {kind: _count(values[kind]) for kind in sorted(values)}
+    kinds_of_label: list[Iterable[str]] = [intents, slots, *slots.values()]
     return {
         "clips": len(clips),
         "seconds": round(seconds, 3),
@@ -78,9 +79,7 @@ def _describe(clips: list[Checked]) -> dict[str, Any]:
         "slots": slots,
         "rare_intents": _rare(intents),
         "rare_values": {kind: rare for kind, counts in slots.items() if (rare := _rare(counts))},
-        "lookalikes": [
-            x for names in (intents, slots, *slots.values()) for x in _lookalikes(names)
-        ],
+        "lookalikes": [x for names in kinds_of_label for x in _lookalikes(names)],
         "duplicates": [
             {
                 "rows": [f"{u.place} ({u.id})" for u in same],
