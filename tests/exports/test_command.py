@@ -66,8 +66,10 @@ def test_two_stages_hold_extra_audio_but_never_dev(project):
 
 def test_a_recording_that_changed_or_went_is_refused(project, corpus, tmp_path):
     swapped = shutil.copy(corpus / "test0.flac", tmp_path / "swapped.flac")
-    moved = {"train1": str(swapped), "dev1": str(tmp_path / "gone.flac")}
-    project.change_corpus(lambda row: {"audio": moved.get(row["id"], row["audio"])})
+    # The second gets an id that the corpus lacks, or the run would find its file again.
+    gone = {"id": "gone", "audio": str(tmp_path / "gone.flac")}
+    changes = {"train1": {"audio": str(swapped)}, "dev1": gone}
+    project.change_corpus(lambda row: changes.get(row["id"], {}))
     error = project.attempt("parquet", "--with-real")
     assert "swapped.flac changed" in error and "gone.flac does not exist" in error
     assert not list(project.out.iterdir())

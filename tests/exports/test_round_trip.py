@@ -9,19 +9,30 @@ import unicodedata
 
 import pytest
 import soundfile
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 
+from gmagen.corpora.manifest import text_field
 from gmagen.corpora.reading import read_corpus
+from gmagen.errors import GmagenError
 from gmagen.files import read_jsonl
 from gmagen.records import Label, Slot
 
 TRAPS = [*"\"',;|$=+-@\\_ {}[]#\u200c", "$data_root", "007", "7", "7.50", "NA", "none", "SEP", "é"]
 pieces = st.sampled_from(TRAPS) | st.characters(codec="utf-8", exclude_characters="\0")
 raw = st.lists(pieces | st.just("\n"), min_size=1, max_size=4).map("".join)
-# As gmagen's readers leave any label.
-clean = raw.map(lambda text: unicodedata.normalize("NFC", " ".join(text.split()))).filter(bool)
 
+
+@st.composite
+def accepted(draw):
+    """Text that gmagen's readers take, as they leave it."""
+    try:
+        return text_field({"text": draw(raw)}, "text")
+    except GmagenError:
+        reject()
+
+
+clean = accepted()
 # Each example rewrites the labels and gets a new folder, so examples can share a project.
 quick = settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
