@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from gmagen.models.prompts import load_templates
+from gmagen.report import page
 
 checkout = Path(__file__).parents[1]
 for source in sorted((checkout / "gmagen").rglob("[!_]*.py")):
@@ -15,4 +16,5 @@ for place in sys.argv[1:]:
     assert load_templates(f"{place}/gmagen/prompts") == load_templates(None)
 assert load_templates(None)
 assert importlib.util.find_spec("cli") is None, "the root cli.py must not be installed"
+assert page.render({"name": "check"})
 print("The installed package is whole.")

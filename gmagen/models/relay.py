@@ -4,6 +4,7 @@ A corpus with no slots has no words to recombine. Cut at matching sounds, its ta
 commands that no one speaker made, and a learner cannot lean on how any one of them talks.
 """
 
+import itertools
 import random
 from collections import defaultdict
 from functools import cache
@@ -47,12 +48,12 @@ class Relay:
             return None
         unlikeness = [float(sum(voice_distances(self._memory, lead, clip))) ** 2 for clip in same]
         legs = [lead, *rng.choices(same, np.add(unlikeness, 1e-6).tolist(), k=_LEGS - 1)]
-        if legs[-2] == legs[-1] and len(legs) > 2:
+        if legs[-2] == legs[-1]:
             legs[-1] = rng.choice([lead, *same])
         cuts = [0.0, *sorted(rng.uniform(*_CUT_RANGE) for _ in legs[1:]), 1.0]
         return [
-            (clip, *(self._moment_s(lead, clip, share) for share in cuts[at : at + 2]))
-            for at, clip in enumerate(legs)
+            (clip, self._moment_s(lead, clip, start), self._moment_s(lead, clip, end))
+            for clip, (start, end) in zip(legs, itertools.pairwise(cuts), strict=True)
         ]
 
     def _moment_s(self, lead: int, clip: int, share: float) -> float:

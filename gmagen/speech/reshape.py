@@ -41,7 +41,7 @@ def change_tempo(samples: np.ndarray, factors: float | np.ndarray) -> np.ndarray
 
 def change_formants(samples: np.ndarray, factor: float) -> np.ndarray:
     """Stretch the spectrum's envelope, and leave the harmonics under it where they are."""
-    spectrum = signal.stft(samples, **_FRAMES)[2]
+    spectrum = signal.stft(np.pad(samples, (0, _FRAMES["nperseg"])), **_FRAMES)[2]
     power = ndimage.gaussian_filter1d(abs(spectrum) ** 2, _HARMONIC_BINS, axis=0)
     envelope = ndimage.gaussian_filter1d(np.log(power + 1e-9) / 2, 1, axis=1)
     moved = ndimage.affine_transform(envelope, np.diag([1 / factor, 1]), order=1, mode="nearest")

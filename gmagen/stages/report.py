@@ -114,7 +114,7 @@ def _evaluation(run: Run, real: list[Row], made: list[Row]) -> Row | None:
     has_slots = any(row["slots"] for row in real)
     metrics = list(METRICS) if has_slots else ["intent_accuracy"]
     return {
-        "stale": arms["gmagen"]["added_clips"] != added or results.get("filtered", key) != key,
+        "stale": arms["gmagen"]["added_clips"] != added or results.get("filtered") != key,
         "test_clips": results["test_clips"],
         "left_out": len(results["left_out"]),
         "shared_speakers": None if shared is None else len(shared),
