@@ -15,8 +15,10 @@ _BEAM = 20
 # Training rebuilds a clip from other clips, so it never learns what leaving a recording costs a
 # listener. These add that to the learnt scores.
 _CUT_COST = 3.0
-_VOICE_CHANGE_COST = 2.5
+_VOICE_CHANGE_COST = 1.5
 _CLARITY_REWARD = 4.5
+_CONTEXT_COST = 4.0  # A word keeps a trace of the words that it was said between.
+_HASTE_COST = 14.0  # for each unit of log length below the word's usual one
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,13 @@ class Search:
     def __init__(self, model: TokenToAudio, memory: Memory, doubtful_share: float) -> None:
         self._model, self.memory = model, memory
         self._takes = memory.takes(doubtful_share)
+        is_word = torch.tensor([name.startswith("word:") for name in memory.meanings])
+        self._is_word = is_word[memory.meaning]
+        haste = torch.zeros(len(memory.meaning))
+        for takes in self._takes:
+            log_seconds = memory.seconds[takes].log()
+            haste[takes] = (log_seconds.median() - log_seconds).clamp(min=0)
+        self._merit = _CLARITY_REWARD * memory.clarity - _HASTE_COST * haste * self._is_word
 
     @torch.inference_mode()
     def read(self, scripts: list[Script]) -> list[Reading]:
@@ -74,9 +83,9 @@ class Search:
                 source,
             )[:, 0]
             gumbel = -torch.empty(len(takes)).exponential_(generator=generator).log()
-            best = (scores + _CLARITY_REWARD * memory.clarity[takes] + variety * gumbel).topk(
-                min(_BEAM, len(takes))
-            )
+            misplaced = (memory.neighbours[takes] != neighbours[at]).sum(1) * self._is_word[takes]
+            scores = scores + self._merit[takes] - _CONTEXT_COST * misplaced + variety * gumbel
+            best = scores.topk(min(_BEAM, len(takes)))
             beams.append(takes[best.indices])
             fits.append(best.values)
         joins = [
