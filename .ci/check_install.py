@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+from importlib import resources
 from pathlib import Path
 
 from gmagen.models.prompts import load_templates
@@ -17,4 +18,6 @@ for place in sys.argv[1:]:
 assert load_templates(None)
 assert importlib.util.find_spec("cli") is None, "the root cli.py must not be installed"
 assert page.render({"name": "check"})
+for name in ("exports/card.md.jinja", "exports/webdataset.yaml", "presets/paper.yaml"):
+    assert resources.files("gmagen").joinpath(name).is_file(), name
 print("The installed package is whole.")

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so `--help` and errors come quickly."""
 
+import io
 import sys
 
 import typer
@@ -18,6 +19,8 @@ for commands in (setup, data, generate, measure, export, report):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for labels that it cannot encode
     try:
         app()
     except (GmagenError, OSError) as error:

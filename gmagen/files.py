@@ -44,11 +44,16 @@ def read_json(path: Path) -> Any:
         raise damaged(path) from error
 
 
+def stream_jsonl(path: Path) -> Iterator[Any]:
+    with path.open("rb") as lines:
+        try:
+            yield from map(json.loads, lines)
+        except ValueError as error:
+            raise damaged(path) from error
+
+
 def read_jsonl(path: Path) -> list[Any]:
-    try:
-        return [json.loads(line) for line in path.read_bytes().splitlines()]
-    except ValueError as error:
-        raise damaged(path) from error
+    return list(stream_jsonl(path))
 
 
 @contextmanager

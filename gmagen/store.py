@@ -99,6 +99,8 @@ class Run:
             )
         if changes := self._changes_since(stage):
             raise self.stale(stage, changes)
+        if stage == FILTERED and record["summary"]["clips"] != self.require(SYNTHETIC)["clips"]:
+            raise self.stale(stage, "the number of synthetic clips changed")
         return dict(record["summary"])
 
     def stale(self, stage: Stage, changes: str) -> GmagenError:

@@ -19,9 +19,10 @@ from gmagen.stages.corpus import load_corpus
 from gmagen.stages.features import BYTES_PER_SECOND
 from gmagen.stages.leaks import screen, shared_speakers
 from gmagen.stages.lineage import taught_audio
+from gmagen.stages.report import write_report
 from gmagen.stages.trials import FOLDER, Trials
 from gmagen.stages.voicing import effects_for
-from gmagen.store import FILTERED, SYNTHETIC, Run, write_versioned
+from gmagen.store import FILTERED, Run, write_versioned
 
 _BASELINES = ("real", "classical")
 
@@ -35,9 +36,7 @@ def evaluate(
     reading: CorpusSettings,
 ) -> None:
     started, corpus = time.monotonic(), load_corpus(run)
-    made = run.require(SYNTHETIC)["clips"]
-    if run.require(FILTERED)["clips"] != made:
-        raise run.stale(FILTERED, "the number of synthetic clips changed")
+    made = run.require(FILTERED)["clips"]
     problems: list[str] = []
     test = check_manifest(test_path, problems, reading, "test")
     others = arm_kinds.check_comparisons(compare, problems, reading)
@@ -96,6 +95,8 @@ def evaluate(
     }
     write_versioned(run.folder / "evaluation.json", report)
     _print(report, has_slots=any(item.label.slots for item in items))
+    if (run.folder / "report.html").exists():
+        write_report(run)
     ui.summary(
         "Evaluated",
         {

@@ -1,6 +1,5 @@
 """`gmagen export`: the filtered clips, and the real ones if asked, in a trainer's format."""
 
-import json
 import tempfile
 import time
 from collections.abc import Iterator
@@ -23,7 +22,7 @@ from gmagen.exports.clips import (
     slot_ranks,
     speaker_codes,
 )
-from gmagen.files import damaged, digest, read_jsonl
+from gmagen.files import digest, read_jsonl, stream_jsonl
 from gmagen.records import Label
 from gmagen.stages.data import require_tokens
 from gmagen.store import FILTERED, STAGES, T2A, TOKENS, Run
@@ -41,8 +40,6 @@ def export(run: Run, name: str, out: Path, with_real: bool) -> None:
     formats.check_home(name, str(out))
     require_tokens(run)
     made = run.require(FILTERED)["clips"]
-    if run.require(store.SYNTHETIC)["clips"] != made:
-        raise run.stale(FILTERED, "the number of synthetic clips changed")
     corpus = read_jsonl(run.path(TOKENS) / "clips.jsonl")
     ranks = slot_ranks([Label.from_json(row) for row in corpus if row["split"] == "train"])
     codes = speaker_codes(row["speaker"] for row in corpus)
@@ -88,7 +85,7 @@ def _synthetic_clips(
         speakers = {}  # Its sources may be another run's clips, even if their ids are the same.
     # The key keeps ids apart when the exports of several runs are pooled.
     folder, key = str(run.path(FILTERED)), run.key(store.SYNTHETIC)[:6]
-    for row in _stream_rows(run.path(FILTERED) / "manifest.jsonl"):
+    for row in stream_jsonl(run.path(FILTERED) / "manifest.jsonl"):
         # A decoder should not meet one order of slots in real labels and another in these.
         row["slots"].sort(key=lambda slot: ranks.get(slot["type"], len(ranks)))
         speaker = speakers.get(row["sources"][0])
@@ -102,15 +99,6 @@ def _synthetic_clips(
             wav=f"{folder}/{row['audio']}",
             sources=tuple(row["sources"]),
         )
-
-
-def _stream_rows(path: Path) -> Iterator[Row]:
-    """Holding every row with its scores would take several times the memory, and longer."""
-    with path.open("rb") as lines:
-        try:
-            yield from map(json.loads, lines)
-        except ValueError as error:
-            raise damaged(path) from error
 
 
 def _recorded_clips(

@@ -25,10 +25,11 @@ def write_report(run: Run) -> None:
     started = time.monotonic()
     if not run.is_done(TOKENS):
         run.require(TOKENS)
+    notices = _notices(run)  # First, as checking the tokens follows a corpus that has moved.
     real, made = read_jsonl(run.path(TOKENS) / "clips.jsonl"), _synthetic_rows(run)
     content = {
         "name": run.folder.name,
-        "notices": _notices(run),
+        "notices": notices,
         "filtration": run.made_from(FILTERED).get("strategies.filtration", True),
         "curves": _curves(run),
         "evaluation": _evaluation(run, real, made),
@@ -78,8 +79,7 @@ def _notices(run: Run) -> list[str]:
     """What another command would refuse this run for."""
     try:
         require_tokens(run)
-        if run.require(FILTERED)["clips"] != run.require(SYNTHETIC)["clips"]:
-            raise run.stale(FILTERED, "the number of synthetic clips changed")
+        run.require(FILTERED)
     except GmagenError as error:
         return [str(error).replace(f"{run.folder}{os.sep}", "")]
     return []

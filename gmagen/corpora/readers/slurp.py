@@ -20,7 +20,9 @@ def label_of(row: Row) -> Label:
     """Of an annotation or a prediction. A row's own `intent` is sometimes wrong."""
     with expecting("a SLURP row"):
         slots = tuple(Slot(e["type"].strip(), _filler(e, row)) for e in row["entities"])
-    return Label(f"{text_field(row, 'scenario')}_{text_field(row, 'action')}", slots)
+    # An export gives an intent with no underscore an empty action.
+    parts = ["scenario"] if row.get("action") == "" else ["scenario", "action"]
+    return Label("_".join(text_field(row, part) for part in parts), slots)
 
 
 def files_of(row: Row) -> list[str]:
