@@ -98,7 +98,7 @@ def against_peers(corpus: Path, out: Path, name: str) -> Results:
     run = make(out / name, corpus / "train.jsonl", corpus / "dev.jsonl")
     piper = peer("piper_baseline.py", corpus / "train.jsonl", out / f"{name}-piper")
     swap = peer("span_swap.py", run, out / f"{name}-swap")
-    arms = {"real": 0, "piper": piper, "swap": swap, "gmagen": CLIPS}
+    arms = {"real": 0, "gmagen": CLIPS, "piper": piper, "swap": swap}
     return measure(run, corpus / "test.jsonl", arms)
 
 
