@@ -24,9 +24,8 @@ class Features:
         self._encoder_spec, self._raw = (settings.encoder, settings.encoder_layer, device), raw
         self._folder = run.folder / "features" / digest([*self._encoder_spec[:2], raw])
         self.kept: dict[str, Tensor] = {}
-        self.kept_bytes = 0
         for path in sorted(self._folder.glob("*.safetensors")):
-            self._add(read_tensors(path))
+            self.kept |= read_tensors(path)
 
     def new_encoder(self) -> SpeechEncoder:
         return SpeechEncoder(*self._encoder_spec)
@@ -40,11 +39,7 @@ class Features:
         if new := {key: tensor for key, tensor in clips.items() if key not in self.kept}:
             path = self._folder / f"{digest(list(new))}.safetensors"
             write_tensors(path, new)
-            self._add(read_tensors(path))
-
-    def _add(self, shard: dict[str, Tensor]) -> None:
-        self.kept |= shard
-        self.kept_bytes += sum(tensor.nbytes for tensor in shard.values())
+            self.kept |= read_tensors(path)
 
     @cached_property
     def _frozen(self) -> SpeechEncoder:

@@ -130,7 +130,7 @@ class Filter:
                 "nearest_real": self._corpus.material[nearest].utterance.id,
             }
             self._scored_s += len(whole) / audio.RATE_HZ
-        if self._features.kept_bytes < _MAX_FEATURE_BYTES:
+        if self._scored_s * BYTES_PER_SECOND < _MAX_FEATURE_BYTES:
             self._features.keep({contents[index]: found for index, found in features.items()})
         clips = list(features.values())
         confidences = self._listener.confidences(clips, [labels[index] for index in features])
