@@ -1,9 +1,11 @@
 import itertools
+from types import SimpleNamespace
 
 import pytest
 
 from gmagen.models.labels import implied_values, sample_labels
 from gmagen.records import Label, Slot
+from gmagen.stages.plan import plan_labels
 
 DATES = ["next week", "this week", "next month", "this month", "next year", "last year"]
 
@@ -27,3 +29,10 @@ def test_implied_values_are_sampled_within_their_intent():
     seen.append(Label("ask", (Slot("date", "next year"),)))
     drawn = set(itertools.islice(sample_labels(seen, 0), 40))
     assert drawn == {*seen, Label("plan", (Slot("date", "this year"),))}
+
+
+@pytest.mark.parametrize(("real_clips", "planned"), [(6, 768), (300, 1200)])
+def test_without_a_count_the_plan_grows_with_the_corpus(real_clips, planned):
+    clips = [SimpleNamespace(spoken_label=Label("go"))] * real_clips
+    labels, _ = plan_labels(SimpleNamespace(train=clips, material=clips), 0, None, None)
+    assert len(labels) == planned

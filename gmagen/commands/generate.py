@@ -103,8 +103,6 @@ def synthesize(
 ) -> None:
     """Make new clips. Trains the token-to-audio LM if there is none yet."""
     with open_with(config, n=n, run=run, seed=seed, device=device) as opened:
-        if not labels and not opened.settings.n:
-            raise GmagenError("Say how many clips to make, with --n N.")
         from gmagen.stages.synthesize import synthesize
 
         synthesize(opened, n if labels else opened.settings.n, labels, l2t, t2a)
@@ -148,8 +146,6 @@ def run_all(
     inputs: dict[str, Any] = {"data": data, "dev": dev, "extra": extra, "voices": voices}
     inputs |= {"preset": preset, **corpus_flags(layout, skip_bad)}
     with open_with(config, starts=True, n=n, run=run, seed=seed, device=device, **inputs) as opened:
-        if not keep and not opened.settings.n:
-            raise GmagenError("Say how many clips to make, with --n N or --keep K.")
         load_templates(opened.settings.l2t.prompts)  # A bad one should not wait for tokenizing.
         checked = check_data(opened.settings)
         from gmagen.models.l2t import llama_config

@@ -39,7 +39,9 @@ Language = Annotated[
     str | None, Option(metavar="CODE", help="Take one language of several, such as fr-FR.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
-Count = Annotated[int | None, Option("--n", help="How many clips to synthesize.")]
+Count = Annotated[
+    int | None, Option("--n", help="How many clips to synthesize; by default 4 for each real one.")
+]
 
 
 def open_with(

@@ -14,6 +14,8 @@ from gmagen.records import Label
 from gmagen.stages.corpus import Corpus
 
 SAMPLED = "sampled"
+# The measured gain levels off at about four clips for each real one.
+_CLIPS_PER_REAL, _LEAST_CLIPS, _MOST_CLIPS = 4, 768, 50_000
 
 
 def label_stream(corpus: Corpus, seed: int) -> Iterator[Label]:
@@ -21,11 +23,16 @@ def label_stream(corpus: Corpus, seed: int) -> Iterator[Label]:
     return sample_labels(spoken, derive_seed(seed, "labels"))
 
 
+def default_count(real_clips: int) -> int:
+    return min(max(_CLIPS_PER_REAL * real_clips, _LEAST_CLIPS), _MOST_CLIPS)
+
+
 def plan_labels(
     corpus: Corpus, seed: int, count: int | None, listed: Path | None
 ) -> tuple[list[Label], str]:
     """The labels, with slots in spoken order, and a name for the plan that they come from."""
     if listed is None:
+        count = count or default_count(len(corpus.train))
         return list(itertools.islice(label_stream(corpus, seed), count)), SAMPLED
     labels = _read_labels(listed, corpus)
     order = SlotOrder([clip.spoken_label for clip in corpus.material])
