@@ -194,7 +194,8 @@ def test_a_source_has_one_span_for_each_slot_within_its_sound(run, report):
         assert [0, *times, row["seconds"]] == pytest.approx(sorted([0, *times, row["seconds"]]))
 
 
-def test_audio_that_is_gone_or_changed_is_said_to_be(run, report, corpus):
+def test_audio_that_is_gone_or_changed_is_said_to_be(run, report, corpus, configure):
+    configure(data="gone.jsonl")  # or the run would find the audio again through its manifest
     real = read_jsonl(run / "tokens/clips.jsonl")
     real[0]["audio"], real[1]["audio"] = str(run / "gone.flac"), str(corpus / "test0.flac")
     write_jsonl(run / "tokens/clips.jsonl", real)
