@@ -16,9 +16,9 @@ from gmagen.models.training import fit, steps_for
 from gmagen.records import Clip, Label
 from gmagen.speech.effects import Effects
 from gmagen.stages.corpus import Corpus, at_most
-from gmagen.stages.features import Features
 from gmagen.store import LISTENER, Run
 from gmagen.tokens.codec import load_tokenizer
+from gmagen.tokens.encoder import SpeechEncoder
 
 _BATCH = 16
 _LEARNING_RATE = 3e-3
@@ -81,8 +81,9 @@ def _in_new_voices(
     run: Run, clips: list[Clip], device: torch.device, seed: int
 ) -> list[tuple[Tensor, Label]]:
     """A listener that knows only the real voices would reject the very clips that add new ones."""
-    tokenizer = load_tokenizer(run.settings.tokenizer.codec, device)
-    encoder, rng = Features(run, device).new_encoder(), np.random.default_rng(seed)
+    settings, rng = run.settings.tokenizer, np.random.default_rng(seed)
+    tokenizer = load_tokenizer(settings.codec, device)
+    encoder = SpeechEncoder(settings.encoder, settings.encoder_layer, device)
     limit = round(len(clips) * _REVOICED_S / sum(clip.seconds for clip in clips))
     examples = []
     for clip in ui.track(at_most(clips, limit), "New voices for the listener"):
