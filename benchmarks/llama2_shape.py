@@ -59,7 +59,7 @@ def train(settings: config.Settings, tokens: int, steps: int, folder: Path) -> d
     model, batch = trial_l2t(l2t, vectors, tokens, device)
 
     def take(count: int) -> None:
-        loss, rate = (lambda: model.loss(batch)), l2t.learning_rate
+        loss, rate = (lambda _: model.loss(batch)), l2t.learning_rate
         fit("Training", model, loss, lambda: 0, count, rate, accumulation=l2t.accumulation)
 
     take(1)  # warms the kernels up

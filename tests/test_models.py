@@ -39,7 +39,7 @@ def test_the_l2t_learns_to_follow_its_label_and_survives_saving(tiny_models, tmp
     spec = L2TSpec(str(tiny_models / "llama"), 2, 4, ["{intent} {slots}"], 4, 4, 2)
     model = LabelToToken(spec, with_stop_tokens(torch.randn(12, 8)), CPU)
     examples = [(fill(spec.templates[0], s.label), s) for s in scripts]
-    fit("", model, lambda: model.loss(examples), lambda: float(model.loss(examples)), 100, 1e-2)
+    fit("", model, lambda _: model.loss(examples), lambda: float(model.loss(examples)), 100, 1e-2)
     assert all(p.any() for name, p in model.named_parameters() if "lora_B" in name)
     model.save(tmp_path)
     loaded = LabelToToken.load(tmp_path, CPU)
@@ -52,7 +52,7 @@ def test_training_keeps_the_best_checkpoint_on_dev():
     model = torch.nn.Linear(1, 1, bias=False)
     torch.nn.init.zeros_(model.weight)
     best = fit(
-        "", model, lambda: -model.weight.sum(), lambda: abs(model.weight.item() - 1), 80, 0.05
+        "", model, lambda _: -model.weight.sum(), lambda: abs(model.weight.item() - 1), 80, 0.05
     )
     assert best["step"] < 80
     assert model.weight.item() == pytest.approx(1, abs=0.25)
@@ -71,7 +71,7 @@ def test_the_listener_learns_repeated_types_and_ignores_padding():
 
     clips, labels = map(list, zip(*(example() for _ in range(96)), strict=True))
     model = Listener.for_labels(labels, 16)
-    fit("", model, lambda: model.loss(clips[:80], labels[:80]), lambda: 0, 100, 3e-3)
+    fit("", model, lambda _: model.loss(clips[:80], labels[:80]), lambda: 0, 100, 3e-3)
     assert model.predict(clips[80:]) == labels[80:]
     wrong = [label("on", "t=a")] * 16
     alone = [model.confidences([clip], wrong[:1])[0] for clip in clips[80:]]

@@ -23,7 +23,7 @@ SPEC = CodecLMSpec(2, 64, 8, 3, 16, source_frames=4, max_frames=12, max_frames_p
 
 
 def learn(model, examples, steps, rate):
-    fit("", model, lambda: model.loss(examples), lambda: 0, steps, rate)
+    fit("", model, lambda _: model.loss(examples), lambda: 0, steps, rate)
 
 
 def voiced(semantic, speaker):
@@ -75,7 +75,7 @@ def test_accumulation_follows_the_mean_gradient():
         model, batches = torch.nn.Linear(1, 1, bias=False), itertools.cycle(batches)
         torch.nn.init.zeros_(model.weight)
 
-        def loss():
+        def loss(_):
             return (model.weight - torch.tensor(next(batches))).square().mean()
 
         fit("", model, loss, lambda: 0, 20, 0.05, accumulation=accumulation)

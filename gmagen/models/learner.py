@@ -63,15 +63,20 @@ def learner_steps(clips: int) -> int:
     return steps_for(clips, BATCH, epochs=12, least=1200, most=60_000)
 
 
-def teach(title: str, learner: Learner, lessons: Lessons, steps: int, seed: int) -> dict[str, Any]:
+def teach(
+    title: str,
+    learner: Learner,
+    lessons: Lessons,
+    steps: int,
+    seed: int,
+    folder: Path | None = None,
+) -> dict[str, Any]:
     """Train on all the clips. With two stages, the last steps see only the real ones."""
-    rng, taken = random.Random(seed), 0
+    rng = random.Random(seed)
     pooled = lessons.added + lessons.real
 
-    def batch_loss() -> Tensor:
-        nonlocal taken
-        taken += 1
-        second_stage = lessons.two_stage and taken > _FIRST_STAGE_SHARE * steps
+    def batch_loss(step: int) -> Tensor:
+        second_stage = lessons.two_stage and step > _FIRST_STAGE_SHARE * steps
         batch = rng.choices(lessons.real if second_stage else pooled, k=BATCH)
         return learner.listener.loss(learner.hear([c for c, _ in batch]), [x for _, x in batch])
 
@@ -79,4 +84,14 @@ def teach(title: str, learner: Learner, lessons: Lessons, steps: int, seed: int)
         clips = learner.hear([clip for clip, _ in lessons.dev])
         return dev_error(learner.listener, clips, [label for _, label in lessons.dev])
 
-    return fit(title, learner, batch_loss, error, steps, _LEARNING_RATE, learner.encoder)
+    return fit(
+        title,
+        learner,
+        batch_loss,
+        error,
+        steps,
+        _LEARNING_RATE,
+        learner.encoder,
+        rng=rng,
+        folder=folder,
+    )

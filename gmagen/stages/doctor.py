@@ -130,7 +130,7 @@ class _Trial:
 
     def _step(self, model: nn.Module, loss: Callable[[], Tensor], clips: int) -> str:
         # Two steps, as the optimizer's state takes up memory only from the second.
-        fit("Training step", model, loss, lambda: 0.0, steps=2, learning_rate=1e-5)
+        fit("Training step", model, lambda _: loss(), lambda: 0.0, steps=2, learning_rate=1e-5)
         peak_gb = peak_memory_bytes(self.device) / 1e9
         memory = f"; peak memory so far {peak_gb:.1f} GB" if peak_gb else ""
         return f"trains on {clips} clips of {_TRIAL_S:g} s{memory}"

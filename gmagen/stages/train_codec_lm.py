@@ -72,12 +72,14 @@ def train_codec_lm(run: Run, corpus: Corpus, lineage: Lineage, seed: int) -> dic
     best = fit(
         "Token-to-audio LM",
         model,
-        lambda: model.loss(
+        lambda _: model.loss(
             [example(rng.randrange(len(train))) for _ in range(settings.batch_size)]
         ),
         lambda: mean_loss(model.loss, dev, settings.batch_size),
         steps,
         settings.learning_rate or _LEARNING_RATE,
+        rng=rng,
+        folder=run.path(T2A),
     )
     model.save(run.path(T2A))
     return best

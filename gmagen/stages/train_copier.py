@@ -52,15 +52,14 @@ def train_copier(run: Run, corpus: Corpus, lineage: Lineage, seed: int) -> dict[
     reduced = run.settings.strategies.reduced
     scripts = [script_of(clip, corpus.semantic_rate_hz, reduced) for clip in clips + dev]
     splicer = Splicer(scripts[: len(clips)], rng)
-    generator = torch.Generator().manual_seed(seed)
 
-    def batch_loss() -> Tensor:
+    def batch_loss(_: int) -> Tensor:
         numbers = rng.choices(range(len(clips)), k=size)
         # Generated tokens come from no one speaker, so tokens must not give the voice away.
         examples = [(number, splicer.other_takes(scripts[number])) for number in numbers]
         spliced = [splicer.other_values(s) for s in rng.choices(scripts[: len(clips)], k=4 * size)]
         return meaning_loss(model, memory, spliced) + take_loss(
-            model, memory, takes, examples, generator
+            model, memory, takes, examples, torch.default_generator
         )
 
     def dev_loss() -> float:
@@ -69,7 +68,9 @@ def train_copier(run: Run, corpus: Corpus, lineage: Lineage, seed: int) -> dict[
         return float(loss + meaning_loss(model, memory, [script for _, script in examples]))
 
     rate = settings.learning_rate or _LEARNING_RATE
-    best = fit("Token-to-audio LM", model, batch_loss, dev_loss, steps, rate)
+    best = fit(
+        "Token-to-audio LM", model, batch_loss, dev_loss, steps, rate, rng=rng, folder=run.path(T2A)
+    )
     memory.save(run.path(T2A))
     model.save(run.path(T2A))
     return best

@@ -90,7 +90,7 @@ def train_l2t(run: Run, start: Path | None = None, anew: bool = False) -> None:
     splicer = Splicer(train, rng)
     dev_examples = [(fill(rng.choice(templates), script.label), script) for script in dev]
 
-    def batch_loss() -> Tensor:
+    def batch_loss(_: int) -> Tensor:
         scripts = [
             splicer.other_values(s) if settings.spans and rng.random() < _SPLICED_SHARE else s
             for s in rng.choices(train, k=settings.batch_size)
@@ -105,6 +105,8 @@ def train_l2t(run: Run, start: Path | None = None, anew: bool = False) -> None:
         steps,
         settings.learning_rate,
         accumulation=settings.accumulation,
+        rng=rng,
+        folder=run.path(L2T),
     )
     model.save(run.path(L2T))
     elapsed_s = time.monotonic() - started

@@ -58,7 +58,7 @@ def _train(
     if steps is None:
         steps = steps_for(len(clips), _BATCH, epochs=40, least=1000, most=40_000)
 
-    def batch_loss() -> Tensor:
+    def batch_loss(_: int) -> Tensor:
         batch = [
             rng.choice(revoiced) if rng.random() < revoiced_share else remixer.draw()
             for _ in range(_BATCH)
@@ -72,6 +72,8 @@ def _train(
         lambda: dev_error(model, features, labels),
         steps,
         _LEARNING_RATE,
+        rng=rng,
+        folder=run.path(LISTENER),
     )
     model.save(run.path(LISTENER))
     run.finish(LISTENER, **best, elapsed_s=time.monotonic() - started)

@@ -64,7 +64,7 @@ class Trials:
         torch.manual_seed(seed)
         labels = [label for _, label in lessons.real + lessons.added]
         learner = Learner(Listener.for_labels(labels, len(corpus.basis)).to(self._device), encoder)
-        best = teach(title, learner, lessons, self._steps, seed)
+        best = teach(title, learner, lessons, self._steps, seed, folder)
         learner.save(folder)
         write_versioned(folder / "trial.json", self._encoder_spec | best)
 
