@@ -46,9 +46,10 @@ class Learner(nn.Module):
             write_tensors(folder / "encoder.safetensors", dict(tuned))
 
 
-def load_tuned_encoder(folder: Path, encoder: nn.Module) -> None:
-    if (folder / "encoder.safetensors").exists():
-        encoder.load_state_dict(read_tensors(folder / "encoder.safetensors"), strict=False)
+def tuned_weights(folder: Path) -> dict[str, Tensor]:
+    """Of a saved learner's encoder. None, if it was frozen."""
+    path = folder / "encoder.safetensors"
+    return read_tensors(path) if path.exists() else {}
 
 
 @dataclass(frozen=True)

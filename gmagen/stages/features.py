@@ -28,7 +28,7 @@ class Features:
             self.kept |= read_tensors(path)
 
     def new_encoder(self) -> SpeechEncoder:
-        return SpeechEncoder(*self._encoder_spec)
+        return SpeechEncoder(*self._encoder_spec, exact=self._raw)
 
     def of(self, key: str, samples: Callable[[], np.ndarray]) -> Tensor:
         if key in self.kept:

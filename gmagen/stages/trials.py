@@ -8,7 +8,7 @@ import torch
 from gmagen import ui
 from gmagen.files import derive_seed, digest
 from gmagen.hardware import choose_device
-from gmagen.models.learner import Example, Learner, Lessons, load_tuned_encoder, teach
+from gmagen.models.learner import Example, Learner, Lessons, teach, tuned_weights
 from gmagen.models.listener import Listener
 from gmagen.records import Clip, Label
 from gmagen.stages.arms import Arm, Item, item_of
@@ -24,8 +24,9 @@ _DEV_CLIPS = 512
 def load_learner(folder: Path, device: torch.device) -> Learner:
     """A saved model with its encoder, so it takes samples."""
     record = read_versioned(folder / "trial.json")
-    encoder = SpeechEncoder(record["encoder"], record["encoder_layer"], device)
-    load_tuned_encoder(folder, encoder)
+    tuned = tuned_weights(folder)
+    encoder = SpeechEncoder(record["encoder"], record["encoder_layer"], device, exact=bool(tuned))
+    encoder.load_state_dict(tuned, strict=False)
     return Learner(Listener.load(folder).to(device), encoder)
 
 

@@ -15,6 +15,7 @@ from gmagen.files import read_json
 from gmagen.hardware import autocast
 from gmagen.hub import fetch, load_model
 from gmagen.tokens.extras import Network, load_meta_encodec, load_speechtokenizer
+from gmagen.tokens.layers import FloatProduct, has_fast_layers, speed_up
 from gmagen.tokens.streams import tensor_digest
 
 _ENCODEC_CODEBOOKS = 8  # 6 kbit/s
@@ -39,7 +40,6 @@ class Tokenizer(ABC):
     @torch.no_grad()
     def encode(self, samples: np.ndarray) -> Tokens:
         wave = torch.from_numpy(audio.resample(samples, audio.RATE_HZ, self._sample_rate_hz))
-        # In fp32, as rounding to bf16 would make the tokens depend on the machine.
         codes = self._encode(wave[None, None].to(self._device))[0].cpu()
         return Tokens(codes[0].short(), codes.T.short())
 
@@ -83,7 +83,11 @@ class Mimi(Tokenizer):
     """Its first codebook is semantic, and the decoder needs that one along with the others."""
 
     def __init__(self, name: str, device: torch.device) -> None:
-        self._model = load_model(MimiModel, name).to(device)
+        self._model = load_model(MimiModel, name).to(device).requires_grad_(False)
+        if has_fast_layers(device):
+            for part in self._model.children():
+                if part is not self._model.quantizer:
+                    speed_up(part, FloatProduct)
         config, quantizer = self._model.config, self._model.quantizer
         self._acoustic = quantizer.acoustic_residual_vector_quantizer
         layers = [*quantizer.semantic_residual_vector_quantizer.layers, *self._acoustic.layers]
@@ -91,7 +95,8 @@ class Mimi(Tokenizer):
         super().__init__(books, config.sampling_rate, config.frame_rate, is_semantic=True)
 
     def _encode(self, wave: Tensor) -> Tensor:
-        return self._model.encode(wave, num_quantizers=self.codebooks).audio_codes
+        with autocast(self._device):
+            return self._model.encode(wave, num_quantizers=self.codebooks).audio_codes
 
     def _decode(self, codes: Tensor) -> Tensor:
         with autocast(self._device):

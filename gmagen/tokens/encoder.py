@@ -1,5 +1,7 @@
 """Features from a pre-trained speech encoder: for units, for spans and for listening to clips."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -17,6 +19,7 @@ from gmagen.audio import RATE_HZ
 from gmagen.errors import GmagenError
 from gmagen.hardware import autocast, fast_dtype
 from gmagen.hub import load_model, load_pretrained
+from gmagen.tokens.layers import ChunkedFrontEnd, Int8Product, has_fast_layers, speed_up
 
 _W2V_BERT = "wav2vec2-bert"  # the one that takes filterbanks instead of samples
 _FAMILIES = ("wav2vec2", "hubert", "wavlm", _W2V_BERT)  # XLS-R is a wav2vec2
@@ -26,8 +29,13 @@ _FILTERBANK_RATE_HZ = 100
 class SpeechEncoder(nn.Module):
     """Takes one clip at a time: these models normalise over time, so padding changes features."""
 
-    def __init__(self, name: str, layer: int, device: torch.device, spell: bool = False) -> None:
-        """With `spell`, a model that has a CTC head also gives the probability of each letter."""
+    def __init__(
+        self, name: str, layer: int, device: torch.device, spell: bool = False, exact: bool = False
+    ) -> None:
+        """With `spell`, a model that has a CTC head also gives the probability of each letter.
+
+        A CPU runs it in 8 bits unless it must be `exact`: to be trained, or to suit centroids.
+        """
         super().__init__()
         config = load_pretrained(AutoConfig, name)
         if config.model_type not in _FAMILIES:
@@ -62,14 +70,24 @@ class SpeechEncoder(nn.Module):
             position = self.body.encoder.pos_conv_embed.conv
             if parametrize.is_parametrized(position):
                 parametrize.remove_parametrizations(position, "weight")
-        for module in self.modules():
-            if isinstance(module, nn.Linear | nn.Conv1d):
-                module.to(fast_dtype(device))  # or autocast would convert them for every clip
+        self.requires_grad_(False)
+        self._is_rounded = not exact and has_fast_layers(device) and not self._filterbanks
+        if self._is_rounded:
+            self._round(config.model_type)
+        else:
+            for module in self.modules():
+                if isinstance(module, nn.Linear | nn.Conv1d):
+                    module.to(fast_dtype(device))  # or autocast would convert them for every clip
         self.width: int = config.hidden_size
         self._device = device
         self._tapped: list[Tensor] = []
         self.body.encoder.layers[layer - 1].register_forward_hook(self._tap)
-        self.to(device).requires_grad_(False).eval()
+        self.to(device).eval()
+
+    def _round(self, family: str) -> None:
+        self.body.feature_extractor = ChunkedFrontEnd(self.body.feature_extractor.conv_layers)
+        # WavLM's attention reads its layers' weights instead of calling them.
+        speed_up(self.body.feature_extractor if family == "wavlm" else self.body, Int8Product)
 
     def unfreeze(self) -> "SpeechEncoder":
         """The transformer layers only: the convolutions are costly, and best left as they are."""
@@ -82,7 +100,7 @@ class SpeechEncoder(nn.Module):
     def forward(self, samples: np.ndarray) -> tuple[Tensor, Tensor]:
         """Features [frames, width] and letter probabilities [frames, letters or 0]."""
         inputs = self._inputs(samples)
-        with autocast(self._device):
+        with nullcontext() if self._is_rounded else autocast(self._device):
             last = self.body(inputs).last_hidden_state[0]
             letters = self.head(last).float().softmax(-1) if self.head else last[:, :0]
         return self._tapped.pop()[0], letters

@@ -53,7 +53,7 @@ def load_units(
         if codec_is_semantic:
             return None
         name = settings.tokenizer.encoder
-    encoder = SpeechEncoder(name, settings.units.layer, device)
+    encoder = SpeechEncoder(name, settings.units.layer, device, exact=True)
     if len(published) and published.shape[1] != encoder.width:
         raise GmagenError(
             f"{settings.units.centroids} has centroids of width {published.shape[1]}, "
