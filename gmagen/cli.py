@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so `--help` and errors come quickly."""
 
+import errno
 import io
 import sys
 
@@ -24,4 +25,9 @@ def main() -> None:
     try:
         app()
     except (GmagenError, OSError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            sys.exit(
+                f"Error: The disk is full, so {error.filename or 'a file'} was not written "
+                f"({error.strerror}). Free some space and run the same command again."
+            )
         sys.exit(f"Error: {error}")

@@ -1,28 +1,52 @@
 """Atomic writes, and the file types that a run folder holds."""
 
 import hashlib
+import itertools
 import json
+import os
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from gmagen.errors import GmagenError
 
 MAX_ROW_CHARS = 100_000
 MAX_DOCUMENT_BYTES = 250_000_000  # of a file that is parsed whole
 
+_PARTIAL = ".partial"
 
-def write_bytes(path: Path, content: bytes) -> None:
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
     """Readers see the old file or the whole new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
     try:
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            yield file
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partials(folder: Path) -> None:
+    """What killed processes left half written."""
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            if name.startswith(".") and name.endswith(_PARTIAL):
+                with suppress(OSError):
+                    Path(parent, name).unlink()
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with writing(path) as file:
+        file.write(content)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -34,7 +58,8 @@ def jsonl_bytes(rows: Iterable[Any]) -> bytes:
 
 
 def write_jsonl(path: Path, rows: Iterable[Any]) -> None:
-    write_bytes(path, jsonl_bytes(rows))
+    with writing(path) as file:
+        file.writelines(jsonl_bytes([row]) for row in rows)
 
 
 def read_json(path: Path) -> Any:
@@ -54,6 +79,21 @@ def stream_jsonl(path: Path) -> Iterator[Any]:
 
 def read_jsonl(path: Path) -> list[Any]:
     return list(stream_jsonl(path))
+
+
+class JsonlPages:
+    """A JSON Lines file in pages of `size` rows, which are read only when they are asked for."""
+
+    def __init__(self, path: Path, size: int) -> None:
+        self._path, self._size = path, size
+        with path.open("rb") as lines:
+            starts = itertools.accumulate(map(len, lines), initial=0)
+            self._starts = list(itertools.islice(starts, 0, None, size))
+
+    def __getitem__(self, number: int) -> list[Any]:
+        with self._path.open("rb") as lines:
+            lines.seek(self._starts[number])
+            return [json.loads(line) for line in itertools.islice(lines, self._size)]
 
 
 @contextmanager
@@ -93,6 +133,15 @@ def digest(value: Any) -> str:
     """A short hash of bytes or of anything that JSON holds."""
     content = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
     return hashlib.sha256(content).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    """The `digest` of a file's bytes, or "" if there is no such file."""
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    except FileNotFoundError:
+        return ""
 
 
 def derive_seed(*parts: int | str) -> int:

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gmagen import config, ui
+from gmagen import config, ranks, ui
 from gmagen.config import Flat, Settings
 from gmagen.errors import GmagenError
 from gmagen.files import digest, read_json, write_json
+from gmagen.locks import RunLock
+from gmagen.workers import Workers
 
 FORMAT_VERSION = 1
+CHECKPOINT = "checkpoint.safetensors"  # beside a model, until it is finished
 
 
 @dataclass(frozen=True)
@@ -52,19 +55,33 @@ def own_settings(stage: Stage, made_from: Flat) -> Flat:
 
 
 class Run:
-    def __init__(self, settings: Settings, to_save: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        to_save: dict[str, Any] | None = None,
+        workers: Workers | None = None,
+        lock: RunLock | None = None,
+    ) -> None:
         self.settings = settings
         self._to_save = to_save
         self.folder = Path(settings.run)
+        self.workers = workers or Workers([settings.device], jobs=1)
+        self.lock = lock or RunLock(self.folder)
         self._borrowed: dict[Stage, Path] = {}
 
     def path(self, stage: Stage) -> Path:
         return self._borrowed.get(stage, self.folder / stage.folder)
 
+    def on(self, device: str) -> "Run":
+        """This run as a worker sees it, which can be sent to another process."""
+        other = Run(self.settings.model_copy(update={"device": device}))
+        other._borrowed = self._borrowed
+        return other
+
     def variant(self, folder: Path, changes: Flat) -> "Run":
         """A run with other settings, which shares the stages that they do not affect."""
         flat = config.flatten(self.settings.model_dump()) | changes | {"run": str(folder)}
-        other = Run(config.build(flat))
+        other = Run(config.build(flat), workers=self.workers)
         for stage in STAGES:
             shares_needs = all(need in other._borrowed for need in stage.needs)
             if shares_needs and other._recipe(stage) == self._recipe(stage):
@@ -87,6 +104,10 @@ class Run:
     def key(self, stage: Stage) -> str:
         return digest(self.made_from(stage))
 
+    def planned_key(self, stage: Stage, **inputs: Any) -> str:
+        """What `key` will be once the stage has begun."""
+        return digest(self._planned(stage, inputs))
+
     def require(self, stage: Stage) -> dict[str, Any]:
         """The summary of a stage that must be finished and must match today's settings."""
         for earlier in stage.needs:
@@ -99,8 +120,12 @@ class Run:
             )
         if changes := self._changes_since(stage):
             raise self.stale(stage, changes)
-        if stage == FILTERED and record["summary"]["clips"] != self.require(SYNTHETIC)["clips"]:
-            raise self.stale(stage, "the number of synthetic clips changed")
+        if stage == FILTERED:
+            judged, made = record["summary"], self.require(SYNTHETIC)
+            if judged["clips"] != made["clips"]:
+                raise self.stale(stage, "the number of synthetic clips changed")
+            if judged.get("digest") != made.get("digest"):
+                raise self.stale(stage, "synthetic clips were made again")
         return dict(record["summary"])
 
     def stale(self, stage: Stage, changes: str) -> GmagenError:
@@ -125,6 +150,9 @@ class Run:
 
     def begin(self, stage: Stage, **inputs: Any) -> None:
         """Prepare a stage's folder. What is there stays if it was made the same way."""
+        ranks.wait_for_all()  # Every process must have seen the folder as it was.
+        if ranks.own():
+            return
         self._save_settings()
         before, planned = self.made_from(stage), self._planned(stage, inputs)
         if before != planned:
@@ -135,6 +163,7 @@ class Run:
     def finish(self, stage: Stage, **summary: Any) -> None:
         record = self.record(stage) or {}
         write_versioned(self.path(stage) / "stage.json", {**record, "summary": summary})
+        (self.path(stage) / CHECKPOINT).unlink(missing_ok=True)
 
     def _save_settings(self) -> None:
         """Not done on opening, so that a command that is refused leaves the run as it was."""

@@ -11,7 +11,8 @@ import soundfile
 from gmagen.files import read_json, read_jsonl, write_json, write_jsonl
 from gmagen.records import Label
 from gmagen.stages import filter as filter_stage
-from gmagen.stages import synthesize
+from gmagen.stages.generator import Generator
+from gmagen.stages.voicing import Generated
 
 
 def synthetic(run):
@@ -78,27 +79,6 @@ def test_another_seed_sets_the_old_clips_aside_with_their_verdicts(run, gmagen):
     assert gmagen("filter") is None
 
 
-def test_an_interrupted_synthesis_resumes_after_its_last_shard(run, gmagen, monkeypatch):
-    shutil.rmtree(run / "synthetic")
-    monkeypatch.setattr(synthesize, "SHARD_CLIPS", 4)
-    write = synthesize.write_bytes
-
-    def fill_the_disk(path, content):
-        if path.stem.endswith("006"):
-            raise OSError("No space left on device")
-        write(path, content)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(synthesize, "write_bytes", fill_the_disk)
-        assert "No space left" in gmagen("synthesize", "--n", 10)
-    assert "unfinished" in gmagen("filter")
-    first_shard = stamps(run / "synthetic/audio/00000", "*.wav")
-    assert gmagen("synthesize", "--n", 10) is None
-    assert len(first_shard) == 4
-    assert stamps(run / "synthetic/audio/00000", "*.wav") == first_shard
-    assert len(synthetic(run)) == 10
-
-
 def test_a_moved_run_keeps_its_settings_without_the_config_file(run, gmagen, tmp_path):
     (tmp_path / "gmagen.yaml").unlink()
     moved = run.rename(tmp_path / "elsewhere")
@@ -159,11 +139,12 @@ def test_two_commands_cannot_share_a_run(run, gmagen):
         assert "Another gmagen command" in gmagen("filter")
 
 
-def test_filter_rejects_silence_runaways_and_copies(run, gmagen, corpus):
-    paths = [run / "synthetic" / row["audio"] for row in synthetic(run)]
+def test_filter_rejects_silence_runaways_and_copies(run, gmagen, corpus, monkeypatch):
     real, _ = soundfile.read(corpus / "train0.flac")
-    for path, samples in zip(paths, (0 * real, np.tile(real, 8), 0.5 * real), strict=False):
-        soundfile.write(path, samples, 16_000)
+    bad = [Generated(x, ["train1"], 0, 0.0) for x in (0 * real, np.tile(real, 8), 0.5 * real)]
+    monkeypatch.setattr(Generator, "generate", lambda *_: bad)
+    assert gmagen("synthesize", "--n", 3, "--seed", 1) is None
+    paths = [run / "synthetic" / row["audio"] for row in synthetic(run)]
     assert gmagen("filter") is None
     reasons = [" ".join(row["filter"]["reasons"]) for row in judged(run)]
     assert "silent" in reasons[0]

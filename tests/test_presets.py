@@ -130,8 +130,8 @@ def test_k_means_never_sees_dev_and_its_centroids_can_be_reused(gmagen, publishe
     published({"centroids": "units.npy", "count": 5})
     assert gmagen("tokenize", "--run", "b") is None
     assert [len(call.args[0]) for call in fit.call_args_list] == [30]
-    first, second = (Path(run, "tokens/shards/00000.safetensors").read_bytes() for run in "ab")
-    assert first == second
+    first, second = (read_tensors(Path(run, "tokens/shards/00000.safetensors")) for run in "ab")
+    assert all(tensor.equal(second[name]) for name, tensor in first.items())
     assert len({summary(Path(run, "tokens"))["semantic_digest"] for run in "ab"}) == 1
     np.save("units.npy", centroids[:, :9])
     assert "centroids of width 9" in gmagen("tokenize", "--run", "b")

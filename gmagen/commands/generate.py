@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option, Typer
 
 from gmagen.commands.options import (
+    Cluster,
     Config,
     Count,
     Data,
@@ -13,6 +14,8 @@ from gmagen.commands.options import (
     Device,
     Extra,
     Format,
+    Jobs,
+    Part,
     RunFolder,
     Seed,
     SkipBad,
@@ -44,15 +47,23 @@ def tokenize(
     config: Config = None,
     seed: Seed = None,
     device: Device = None,
+    jobs: Jobs = None,
+    part: Part = None,
+    cluster: Cluster = None,
 ) -> None:
     """Check the data, turn it into tokens, and find where each slot is said."""
     from gmagen.stages.data import check_data
 
     inputs: dict[str, Any] = {"data": data, "dev": dev, "extra": extra, "voices": voices}
     inputs |= {"preset": preset, **corpus_flags(layout, skip_bad)}
+    inputs |= {"jobs": jobs, "part": part, "cluster": cluster}
     with open_with(config, starts=True, run=run, seed=seed, device=device, **inputs) as opened:
-        checked = check_data(opened.settings)
-        from gmagen.stages.tokenize import tokenize
+        from gmagen import warm_up
+
+        with opened.lock.shared():
+            checked = check_data(opened.settings)
+        with warm_up.tokenize(opened, checked):
+            from gmagen.stages.tokenize import tokenize
 
         tokenize(opened, checked)
 
@@ -66,7 +77,7 @@ def train_l2t(
     device: Device = None,
 ) -> None:
     """Train the label-to-token LM."""
-    with open_with(config, run=run, seed=seed, device=device) as opened:
+    with open_with(config, trains=True, run=run, seed=seed, device=device) as opened:
         from gmagen.stages.train_l2t import train_l2t
 
         train_l2t(opened, start, anew=True)
@@ -81,7 +92,7 @@ def train_t2a(
     device: Device = None,
 ) -> None:
     """Train the token-to-audio LM."""
-    with open_with(config, run=run, seed=seed, device=device) as opened:
+    with open_with(config, trains=True, run=run, seed=seed, device=device) as opened:
         from gmagen.stages.train_t2a import train_t2a
 
         train_t2a(opened, start, anew=True)
@@ -100,21 +111,38 @@ def synthesize(
     config: Config = None,
     seed: Seed = None,
     device: Device = None,
+    jobs: Jobs = None,
+    part: Part = None,
+    cluster: Cluster = None,
 ) -> None:
     """Make new clips. Trains the token-to-audio LM if there is none yet."""
-    with open_with(config, n=n, run=run, seed=seed, device=device) as opened:
-        from gmagen.stages.synthesize import synthesize
+    spread: dict[str, Any] = {"jobs": jobs, "part": part, "cluster": cluster}
+    with open_with(config, n=n, run=run, seed=seed, device=device, **spread) as opened:
+        from gmagen import warm_up
+
+        with warm_up.synthesize(opened, n if labels else opened.settings.n):
+            from gmagen.stages.synthesize import synthesize
 
         synthesize(opened, n if labels else opened.settings.n, labels, l2t, t2a)
 
 
 @app.command("filter")
 def filter_clips(
-    run: RunFolder = None, config: Config = None, seed: Seed = None, device: Device = None
+    run: RunFolder = None,
+    config: Config = None,
+    seed: Seed = None,
+    device: Device = None,
+    jobs: Jobs = None,
+    part: Part = None,
+    cluster: Cluster = None,
 ) -> None:
     """List the clips that say their label, and why the others fail. Deletes nothing."""
-    with open_with(config, run=run, seed=seed, device=device) as opened:
-        from gmagen.stages.filter import filter_clips
+    spread: dict[str, Any] = {"jobs": jobs, "part": part, "cluster": cluster}
+    with open_with(config, run=run, seed=seed, device=device, **spread) as opened:
+        from gmagen import warm_up
+
+        with warm_up.filter_clips(opened):
+            from gmagen.stages.filter import filter_clips
 
         filter_clips(opened)
 
@@ -136,6 +164,8 @@ def run_all(
     config: Config = None,
     seed: Seed = None,
     device: Device = None,
+    jobs: Jobs = None,
+    cluster: Cluster = None,
 ) -> None:
     """Run every stage from tokenize to filter, skipping what is up to date."""
     from gmagen.models.prompts import load_templates
@@ -144,13 +174,16 @@ def run_all(
     if n is not None and keep:
         raise GmagenError("Pass --n or --keep, not both.")
     inputs: dict[str, Any] = {"data": data, "dev": dev, "extra": extra, "voices": voices}
-    inputs |= {"preset": preset, **corpus_flags(layout, skip_bad)}
+    inputs |= {"preset": preset, **corpus_flags(layout, skip_bad), "jobs": jobs, "cluster": cluster}
     with open_with(config, starts=True, n=n, run=run, seed=seed, device=device, **inputs) as opened:
         load_templates(opened.settings.l2t.prompts)  # A bad one should not wait for tokenizing.
         checked = check_data(opened.settings)
-        from gmagen.models.l2t import llama_config
-        from gmagen.pipeline import run_all
+        from gmagen import warm_up
         from gmagen.store import L2T
+
+        with warm_up.tokenize(opened, checked):
+            from gmagen.models.l2t import llama_config
+            from gmagen.pipeline import run_all
 
         if not opened.is_fresh(L2T):
             llama_config(opened.settings.l2t.model)  # A gated one should not wait either.

@@ -10,6 +10,7 @@ from gmagen.commands.options import (
     Config,
     Device,
     Format,
+    Jobs,
     RunFolder,
     Seed,
     SkipBad,
@@ -36,9 +37,10 @@ def evaluate(
     config: Config = None,
     seed: Seed = None,
     device: Device = None,
+    jobs: Jobs = None,
 ) -> None:
     """Train an SLU model with and without the new clips, and report the gain."""
-    with open_with(config, run=run, seed=seed, device=device) as opened:
+    with open_with(config, jobs=jobs, run=run, seed=seed, device=device) as opened:
         from gmagen.stages.evaluate import evaluate
 
         reading = corpus_with(opened.settings.corpus, layout, skip_bad)

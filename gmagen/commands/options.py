@@ -15,7 +15,19 @@ RunFolder = Annotated[
 ]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Settings on top of gmagen.yaml.")]
 Seed = Annotated[int | None, Option(help="Seeds every random choice; 0 by default.")]
-Device = Annotated[str | None, Option(help="auto (the default), cpu, cuda or cuda:1.")]
+Device = Annotated[
+    str | None, Option(help="auto (the default), cpu, cuda, cuda:1, or a list: cuda:0,cuda:1.")
+]
+Jobs = Annotated[
+    int | None,
+    Option(min=1, help="Processes; by default one for each core, or each device listed."),
+]
+Part = Annotated[
+    str | None, Option(metavar="I/N", help="Do part I of N, counting from 1, as in a Slurm array.")
+]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run the shards on this Dask scheduler's workers.")
+]
 Data = Annotated[
     Path | None, Argument(help="Labelled clips: a manifest, table, folder or archive.")
 ]
@@ -45,11 +57,19 @@ Count = Annotated[
 
 
 def open_with(
-    config: Path | None, starts: bool = False, **flags: object
+    config: Path | None,
+    starts: bool = False,
+    trains: bool = False,
+    jobs: int | None = None,
+    part: str | None = None,
+    cluster: str | None = None,
+    **flags: object,
 ) -> AbstractContextManager["Run"]:
     from gmagen.opening import open_run
 
-    return open_run(config, flags, starts=starts)
+    return open_run(
+        config, flags, starts=starts, trains=trains, jobs=jobs, part=part, cluster=cluster
+    )
 
 
 def corpus_flags(layout: str | None, skip_bad: bool) -> dict[str, Any]:

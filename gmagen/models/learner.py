@@ -1,6 +1,7 @@
 """The model that evaluate trains on each arm: a listener on a frozen or fine-tuned encoder."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,7 @@ def tuned_weights(folder: Path) -> dict[str, Tensor]:
 @dataclass(frozen=True)
 class Lessons:
     real: list[Example]
-    added: list[Example]
+    added: Sequence[Example]  # may be read from disk as it is drawn
     dev: list[Example]
     two_stage: bool
 
@@ -74,11 +75,13 @@ def teach(
 ) -> dict[str, Any]:
     """Train on all the clips. With two stages, the last steps see only the real ones."""
     rng = random.Random(seed)
-    pooled = lessons.added + lessons.real
 
     def batch_loss(step: int) -> Tensor:
         second_stage = lessons.two_stage and step > _FIRST_STAGE_SHARE * steps
-        batch = rng.choices(lessons.real if second_stage else pooled, k=BATCH)
+        places = range(0 if second_stage else -len(lessons.added), len(lessons.real))
+        batch = [
+            (lessons.added if at < 0 else lessons.real)[at] for at in rng.choices(places, k=BATCH)
+        ]
         return learner.listener.loss(learner.hear([c for c, _ in batch]), [x for _, x in batch])
 
     def error() -> float:

@@ -2,18 +2,23 @@
 
 import math
 import random
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from gmagen import ui
+from gmagen import ranks, ui
 from gmagen.errors import GmagenError
-from gmagen.files import derive_seed
+from gmagen.files import derive_seed, digest
+from gmagen.models.checkpoints import Checkpoint, Progress
+from gmagen.store import CHECKPOINT
 
 T = TypeVar("T")
+
+CHECKPOINT_S = 60.0
 
 _CHECKS = 8
 _WARMUP_SHARE = 0.08
@@ -21,7 +26,7 @@ _PRETRAINED_RATE = 0.01
 
 
 def steps_for(clips: int, batch_size: int, epochs: float, least: int, most: int) -> int:
-    return min(max(round(epochs * clips / batch_size), least), most)
+    return min(max(round(epochs * clips / (batch_size * ranks.count())), least), most)
 
 
 def mean_loss(loss: Callable[[list[T]], Tensor], examples: list[T], batch_size: int) -> float:
@@ -50,6 +55,7 @@ def fit(
 
     `batch_loss` is told the step, and may draw only from `rng` and torch's default generators.
     Both are reseeded at each step, so a checkpoint in `folder` needs no random state.
+    Under a launcher each process draws its own batches, and only the first returns.
     """
     rng = rng or random.Random(0)
     seed = rng.getrandbits(32)
@@ -60,27 +66,34 @@ def fit(
         {"params": [p for p in weights if p in slow], "peak": learning_rate * _PRETRAINED_RATE},
     ]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
-    best = {"step": 0.0, "dev_error": math.inf}
-    best_weights: list[Tensor] = list(weights)
-    curve: list[dict[str, float | None]] = []
-    losses: list[Tensor] = []
+    best_weights = [weight.detach().clone() for weight in weights]
+    checkpoint = None
+    if folder:
+        ranks.wait_for_all()  # for the first process to prepare the folder
+        key = digest([seed, steps, [weight.shape for weight in weights]])
+        both = {"weight": list[Tensor](weights), "best": best_weights}
+        checkpoint = Checkpoint(folder / CHECKPOINT, key, both, optimizer)
+    progress = (checkpoint and checkpoint.restore()) or Progress()
 
-    def check(step: int) -> None:
-        nonlocal best, best_weights
+    @torch.no_grad()
+    def check() -> None:
         model.eval()
-        with torch.no_grad():
-            error = dev_error()
-        train_loss = float(torch.stack(losses).mean()) if losses else None
-        curve.append({"step": step, "train_loss": train_loss, "dev_error": error})
-        losses.clear()
-        if error <= best["dev_error"]:
-            best = {"step": step, "dev_error": error}
-            best_weights = [weight.detach().clone() for weight in weights]
+        error = dev_error()
+        train_loss = progress.loss_sum / progress.loss_count if progress.loss_count else None
+        progress.curve.append({"step": progress.step, "train_loss": train_loss, "dev_error": error})
+        progress.loss_sum, progress.loss_count = 0.0, 0
+        if error <= progress.best["dev_error"]:
+            progress.best = {"step": progress.step, "dev_error": error}
+            _copy(weights, best_weights)
 
-    check(0)
-    for step in ui.track(range(1, steps + 1), title):
+    if progress.step:
+        ui.note(f"{title}: resuming after step {progress.step} of {steps}.")
+    else:
+        check()
+    rank, is_shared, saved_at = ranks.own(), ranks.count() > 1, time.monotonic()
+    for step in ui.track(range(progress.step + 1, steps + 1), title):
         model.train()
-        _reseed(rng, derive_seed(seed, step, 0))
+        _reseed(rng, derive_seed(seed, step, rank))
         warmup = min(step / (steps * _WARMUP_SHARE), 1)
         decay = 0.51 + 0.49 * math.cos(math.pi * step / steps)
         for group in optimizer.param_groups:
@@ -88,19 +101,38 @@ def fit(
         optimizer.zero_grad()
         for _ in range(accumulation):
             loss = batch_loss(step)
-            if not loss.isfinite():
+            if not math.isfinite(value := loss.item()):
                 raise GmagenError(f"{title} diverged at step {step}. Lower its learning rate.")
-            losses.append(loss.detach())
+            progress.loss_sum += value
+            progress.loss_count += 1
             (loss / accumulation).backward()
+        if is_shared:
+            _share_gradients(weights)
         nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
+        progress.step = step
         if step * _CHECKS // steps > (step - 1) * _CHECKS // steps:
-            check(step)
+            check()
+        if checkpoint and not rank and time.monotonic() - saved_at >= CHECKPOINT_S:
+            checkpoint.save(progress)
+            saved_at = time.monotonic()
+    ranks.disband()
     model.eval()
-    with torch.no_grad():
-        for weight, value in zip(weights, best_weights, strict=True):
-            weight.copy_(value)
-    return {**best, "steps": steps, "curve": curve}
+    _copy(best_weights, weights)
+    return {**progress.best, "steps": steps, "curve": progress.curve}
+
+
+@torch.no_grad()
+def _copy(sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
+    for source, target in zip(sources, targets, strict=True):
+        target.copy_(source)
+
+
+def _share_gradients(weights: list[nn.Parameter]) -> None:
+    gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
+    ranks.average(gradients)
+    for weight, gradient in zip(weights, gradients, strict=True):
+        weight.grad = gradient
 
 
 def _reseed(rng: random.Random, seed: int) -> None:

@@ -1,5 +1,6 @@
 """The tokenized corpus, as later stages read it from the run folder."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -7,8 +8,11 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from gmagen.files import read_jsonl
+from gmagen import seals
+from gmagen.errors import GmagenError
+from gmagen.files import stream_jsonl
 from gmagen.records import Clip, Label, Span, Utterance
+from gmagen.shards import TOKEN_SHARD_CLIPS, Shard, plan_shards
 from gmagen.stages.data import require_tokens
 from gmagen.store import TOKENS, Run
 from gmagen.tensors import read_tensors
@@ -16,7 +20,6 @@ from gmagen.tensors import read_tensors
 T = TypeVar("T")
 
 SHARDS = "shards"
-SHARD_CLIPS = 128
 STREAMS = ("semantic", "acoustic", "features", "fingerprint")
 
 
@@ -49,16 +52,42 @@ def at_most(items: list[T], limit: int) -> list[T]:
     return items[:: len(items) // limit + 1]
 
 
-def shard_path(folder: Path, clip_index: int) -> Path:
-    return folder / f"{clip_index // SHARD_CLIPS:05d}.safetensors"
+def token_shards(run: Run, key: str, clips: int) -> list[Shard]:
+    return plan_shards(run.path(TOKENS) / SHARDS, ".safetensors", key, clips, TOKEN_SHARD_CLIPS)
+
+
+def damaged_tokens(run: Run) -> Iterator[Path]:
+    """The files of a finished stage that are missing, or are not as they were written."""
+    folder, key, clips = run.path(TOKENS), run.key(TOKENS), run.require(TOKENS).get("clips")
+    if clips is None:  # made before files were sealed
+        return
+    try:
+        is_listed = sum(1 for _ in stream_jsonl(folder / "clips.jsonl")) == clips
+    except (GmagenError, FileNotFoundError):
+        is_listed = False
+    if not is_listed:
+        yield folder / "clips.jsonl"
+    sealed = [folder / "corpus.safetensors", *(s.path for s in token_shards(run, key, clips))]
+    yield from (path for path in sealed if not seals.is_intact(path, key))
 
 
 def load_corpus(run: Run) -> Corpus:
-    summary = require_tokens(run)
+    with run.lock.shared():
+        damaged = next(damaged_tokens(run), None)
+    if damaged:
+        raise GmagenError(f"{damaged} is missing or damaged. Run `gmagen tokenize` to remake it.")
+    require_tokens(run)
+    return read_corpus(run)
+
+
+def read_corpus(run: Run) -> Corpus:
+    """Unchecked, for a worker whose command has loaded it already."""
+    summary, shard = run.require(TOKENS), dict[str, Tensor]()
+    paths = iter(sorted((run.path(TOKENS) / SHARDS).glob("*.safetensors")))
     splits: dict[str, list[Clip]] = {"train": [], "dev": [], "extra": []}
-    for index, row in enumerate(read_jsonl(run.path(TOKENS) / "clips.jsonl")):
-        if index % SHARD_CLIPS == 0:
-            shard = read_tensors(shard_path(run.path(TOKENS) / SHARDS, index))
+    for index, row in enumerate(stream_jsonl(run.path(TOKENS) / "clips.jsonl")):
+        if f"{index}.features" not in shard:
+            shard = read_tensors(next(paths))
         utterance = Utterance(row["id"], Path(row["audio"]), Label.from_json(row), row["speaker"])
         spans = [Span(*span) for span in row["spans"]]
         streams = (shard[f"{index}.{stream}"] for stream in STREAMS)

@@ -64,6 +64,7 @@ def evaluate(
         len({i.key for arm in arms.values() for i in arm.added}) * clip_s * BYTES_PER_SECOND,
     )
     trials, items = Trials(run, corpus, steps, fine_tune), [item_of(clip) for clip in test]
+    trials.train(arms, range(settings.seeds))
     counts: dict[str, np.ndarray] = {}
     results: dict[str, dict[str, Any]] = {}
     for name, arm in arms.items():

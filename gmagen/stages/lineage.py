@@ -1,6 +1,7 @@
 """What a model was made with, so that another run can use it or go on training it."""
 
 import shutil
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,7 @@ class Lineage:
             self._inherit(self.origin, corpus)
 
     def _find(self, named: Path) -> Path:
-        for folder in (named, named / self._stage.folder):
+        for folder in (named, named / self._stage.folder, *self._set_aside(named)):
             if (
                 (folder / _FILE).is_file()
                 and read_versioned(folder / _FILE)["stage"] == self._stage.folder
@@ -47,6 +48,16 @@ class Lineage:
             ):
                 return folder
         raise GmagenError(f"{named} holds no model finished by `gmagen {self._stage.command}`.")
+
+    def _set_aside(self, named: Path) -> Iterator[Path]:
+        """Where a run's model went, if training on from it began there and was interrupted."""
+        run, stage = self._run, self._stage
+        if named.resolve() in (run.folder.resolve(), run.path(stage).resolve()):
+            for path in run.folder.glob(f"replaced/*/{stage.folder}/stage.json"):
+                if digest(read_versioned(path).get("summary")) == run.made_from(stage).get(
+                    "origin"
+                ):
+                    yield path.parent
 
     def _inherit(self, origin: Path, corpus: Corpus) -> None:
         saved = read_versioned(origin / _FILE)

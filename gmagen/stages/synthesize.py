@@ -2,24 +2,24 @@
 
 import itertools
 import time
-from functools import cached_property
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from gmagen import audio, ui
 from gmagen.errors import GmagenError
-from gmagen.files import derive_seed, read_jsonl, write_bytes, write_jsonl
+from gmagen.files import derive_seed, digest, file_digest, jsonl_bytes, write_bytes, writing
 from gmagen.models.memory import Memory, meanings_of
 from gmagen.records import Label
-from gmagen.stages.corpus import Corpus, load_corpus
+from gmagen.shards import SYNTHESIZE_S_PER_CLIP, Backlog, Shard, plan_shards
+from gmagen.stages.corpus import Corpus, load_corpus, read_corpus
 from gmagen.stages.generator import Generator
 from gmagen.stages.lineage import Lineage
-from gmagen.stages.plan import plan_labels
+from gmagen.stages.plan import SAMPLED, default_count, label_stream, plan_labels
 from gmagen.stages.train_t2a import kind_of, train_t2a
 from gmagen.stages.voicing import Generated
 from gmagen.store import L2T, SYNTHETIC, T2A, Run
-
-SHARD_CLIPS = 128
+from gmagen.workers import Job
 
 Row = dict[str, Any]
 
@@ -33,13 +33,18 @@ def synthesize(
 ) -> None:
     """`l2t` and `t2a` name models from another run, which become this run's."""
     corpus = load_corpus(run)
-    labels, plan = plan_labels(corpus, run.settings.seed, count, labels_file)
+    if labels_file:
+        listed, plan = plan_labels(corpus, run.settings.seed, count, labels_file)
+        labels, count = iter(listed), len(listed)
+    else:  # Drawn as the shards need them, as there may be millions.
+        labels, plan = label_stream(corpus, run.settings.seed), SAMPLED
+        count = count or default_count(len(corpus.train))
     writer, voicer = Lineage(run, L2T, corpus, l2t), Lineage(run, T2A, corpus, t2a)
     if voicer.origin and kind_of(voicer.origin) == "copy":
         _require_words(voicer.origin, corpus)
     writer.copy()
     voicer.copy()
-    Synthesizer(run, corpus, plan).make(labels)
+    Synthesizer(run, corpus, plan).make_first(count, labels)
 
 
 def _require_words(folder: Path, corpus: Corpus) -> None:
@@ -52,7 +57,7 @@ def _require_words(folder: Path, corpus: Corpus) -> None:
 
 
 class Synthesizer:
-    """A clip depends only on the run, its label and its number, so more can be added later."""
+    """A clip's seed depends only on the run and its number, so more can be added later."""
 
     def __init__(self, run: Run, corpus: Corpus, plan: str) -> None:
         run.require(L2T)
@@ -60,61 +65,100 @@ class Synthesizer:
             train_t2a(run)
         run.require(T2A)
         self._run, self._corpus, self._plan = run, corpus, plan
-        self._folder = run.path(SYNTHETIC)
-
-    @cached_property
-    def _generator(self) -> Generator:
-        return Generator(self._run, self._corpus)
+        self._folder, self._job = run.path(SYNTHETIC), Job(run, _ShardMaker)
 
     def make(self, labels: list[Label]) -> None:
         """One clip for each label. Clips that are already there are kept."""
+        self.make_first(len(labels), iter(labels))
+
+    def make_first(self, count: int, labels: Iterator[Label]) -> None:
         run, started = self._run, time.monotonic()
-        rows: dict[int, Row] = {}
-        if run.has_begun(SYNTHETIC, labels=self._plan):
-            shards = sorted((self._folder / "shards").glob("*.jsonl"))
-            rows = {row["index"]: row for path in shards for row in read_jsonl(path)}
-        todo = [i for i in range(len(labels)) if not self._is_there(rows.get(i))]
-        if todo:
+        key = run.planned_key(SYNTHETIC, labels=self._plan)
+        shards = plan_shards(self._folder / "shards", ".json", key, count)
+        backlog = Backlog(run, SYNTHETIC, shards, self._lacking)
+        if backlog.clips:
             material = self._corpus.material
             clip_bytes = 2 * audio.RATE_HZ * sum(c.seconds for c in material) / len(material)
-            ui.announce(f"Synthesizing {len(todo)} clips", len(todo) * clip_bytes)
-            generator = self._generator  # If a model is out of reach, nothing is set aside.
+            ui.announce(f"Synthesizing {backlog.clips} clips", backlog.clips * clip_bytes)
+        # First, so that nothing is set aside if a model is out of reach.
+        backlog.start(self._job, SYNTHESIZE_S_PER_CLIP)
         run.begin(SYNTHETIC, labels=self._plan)
-        with ui.progress("Synthesizing", len(todo)) as advance:
-            for shard, group in itertools.groupby(todo, lambda index: index // SHARD_CLIPS):
-                indices = list(group)
-                seeds = [derive_seed(run.settings.seed, "clip", index) for index in indices]
-                clips = generator.generate([labels[index] for index in indices], seeds)
-                for index, seed, clip in zip(indices, seeds, clips, strict=True):
-                    rows[index] = self._write(index, labels[index], seed, clip)
-                members = range(shard * SHARD_CLIPS, (shard + 1) * SHARD_CLIPS)
-                path = self._folder / "shards" / f"{shard:05d}.jsonl"
-                write_jsonl(path, (rows[index] for index in members if index in rows))
-                advance(len(indices))
-        manifest = self._folder / "manifest.jsonl"
-        write_jsonl(manifest, (rows[index] for index in range(len(labels))))
-        run.finish(SYNTHETIC, clips=len(labels))
-        if not todo:
-            ui.note(f"The {len(labels)} synthetic clips are up to date.")
+        dealt = ((shard, list(itertools.islice(labels, len(shard.indices)))) for shard in shards)
+        if not backlog.clear(
+            "Synthesizing", self._job, lambda s: next(x for at, x in dealt if at == s)
+        ):
             return
-        audio_s = sum(rows[index]["duration"] for index in todo)
+        manifest, total_s = self._folder / "manifest.jsonl", 0.0
+        with writing(manifest) as file:
+            for shard in shards:
+                rows = _read(shard)["rows"][: len(shard.indices)]
+                file.write(jsonl_bytes(rows))
+                total_s += sum(row["duration"] for row in rows)
+        run.finish(SYNTHETIC, clips=count, audio_s=total_s, digest=file_digest(manifest))
+        if not backlog.clips:
+            ui.note(f"The {count} synthetic clips are up to date.")
+            return
+        new_s = backlog.audio_s
         ui.summary(
             "Synthesized",
             {
-                "Clips": f"{len(labels)}, of which {len(todo)} are new ({ui.duration(audio_s)})",
-                "Time": ui.speed(audio_s, time.monotonic() - started),
+                "Clips": f"{count}, of which {backlog.clips} are new ({ui.duration(new_s)})",
+                "Time": ui.speed(new_s, time.monotonic() - started),
                 "Manifest": manifest,
             },
         )
 
-    def _is_there(self, row: Row | None) -> bool:
-        return row is not None and (self._folder / row["audio"]).is_file()
+    def _lacking(self, shard: Shard) -> int:
+        return len(_lost(self._folder, shard, _read(shard)["rows"]))
 
-    def _write(self, index: int, label: Label, seed: int, clip: Generated) -> Row:
+
+def _read(shard: Shard) -> dict[str, list[Any]]:
+    """A shard's rows, and where each batch of them ended: one for each time that --n grew."""
+    return shard.read() or {"rows": [], "batch_ends": []}
+
+
+def _lost(folder: Path, shard: Shard, rows: list[Row]) -> set[int]:
+    """The places in a shard whose clips are missing or damaged."""
+    return {
+        at
+        for at in range(len(shard.indices))
+        if at >= len(rows) or file_digest(folder / rows[at]["audio"]) != rows[at]["wav_digest"]
+    }
+
+
+class _ShardMaker:
+    def __init__(self, run: Run) -> None:
+        self._folder, self._seed = run.path(SYNTHETIC), run.settings.seed
+        self._generator = Generator(run, read_corpus(run))
+
+    def __call__(self, shard: Shard, planned: list[Label]) -> tuple[int, float]:
+        """Rounding depends on what else is in a batch, so a lost clip's is always run whole."""
+        record = _read(shard)
+        rows, ends = record["rows"], record["batch_ends"]
+        lost = _lost(self._folder, shard, rows)
+        labels = [*map(Label.from_json, rows), *planned[len(rows) :]]
+        if len(labels) > len(rows):
+            ends.append(len(labels))
+        for start, end in itertools.pairwise([0, *ends]):
+            if lost.intersection(batch := range(start, end)):
+                seeds = [derive_seed(self._seed, "clip", shard.indices.start + at) for at in batch]
+                clips = self._generator.generate(labels[start:end], seeds)
+                for at, seed, clip in zip(batch, seeds, clips, strict=True):
+                    if at in lost:
+                        rows[at : at + 1] = [self._write(shard, at, labels[at], seed, clip)]
+        shard.write(record)
+        return len(lost), sum(rows[at]["duration"] for at in lost)
+
+    def _write(self, shard: Shard, at: int, label: Label, seed: int, clip: Generated) -> Row:
+        index = shard.indices[at]
         # The key keeps ids apart when the clips of several runs are pooled.
-        clip_id = f"syn-{self._run.key(SYNTHETIC)[:6]}-{index:07d}"
-        path = f"audio/{index // SHARD_CLIPS:05d}/{clip_id}.wav"
-        write_bytes(self._folder / path, audio.wav_bytes(clip.samples))
+        clip_id = f"syn-{shard.key[:6]}-{index:07d}"
+        path, wav = f"audio/{shard.number:05d}/{clip_id}.wav", audio.wav_bytes(clip.samples)
+        wav_digest = digest(wav)
+        if (
+            file_digest(self._folder / path) != wav_digest
+        ):  # A killed command may have got this far.
+            write_bytes(self._folder / path, wav)
         seconds = len(clip.samples) / audio.RATE_HZ
         row = {
             "id": clip_id,
@@ -124,6 +168,7 @@ class Synthesizer:
             "synthetic": True,
             "index": index,
             "seed": seed,
+            "wav_digest": wav_digest,
             "sources": clip.sources,
             "misread_pieces": clip.misread_pieces,
             "largest_share": clip.largest_share,

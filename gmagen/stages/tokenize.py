@@ -1,26 +1,26 @@
 """`gmagen tokenize`: tokens, encoder features and word spans for every clip."""
 
-import shutil
 import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gmagen import audio, ui
+from gmagen import audio, seals, ui
 from gmagen.corpora.checks import Checked
 from gmagen.errors import GmagenError
 from gmagen.files import derive_seed, write_jsonl
 from gmagen.hardware import choose_device
 from gmagen.quality.copies import fingerprint
 from gmagen.records import Span
+from gmagen.shards import TOKENIZE_S_PER_AUDIO_S, Backlog, Shard
 from gmagen.spans import aligner
 from gmagen.spans.basis import centred, fit_basis
 from gmagen.spans.cuts import cut_spans
 from gmagen.speech import voice
-from gmagen.stages.corpus import SHARD_CLIPS, SHARDS, at_most, shard_path
+from gmagen.stages.corpus import at_most, damaged_tokens, token_shards
 from gmagen.stages.data import Data
 from gmagen.store import TOKENS, Run
 from gmagen.tensors import read_tensors, write_tensors
@@ -28,48 +28,43 @@ from gmagen.tokens.codec import load_tokenizer
 from gmagen.tokens.encoder import SpeechEncoder
 from gmagen.tokens.streams import tensor_digest
 from gmagen.tokens.units import Units, fit_centroids, load_units, read_centroids
+from gmagen.workers import Job
 
 _BYTES_PER_SECOND = 85_000
 _BASIS_CLIPS = 2000
-_UNIT_FRAMES = "unit_frames"  # a folder that is needed only until the tokens are finished
 
 
 def tokenize(run: Run, data: Data) -> None:
     published = read_centroids(run.settings.units.centroids)
     inputs = data.digests | {"centroids": tensor_digest(published)}
-    if run.is_current(TOKENS, **inputs):
+    if run.is_current(TOKENS, **inputs) and not any(damaged_tokens(run)):
         ui.note("Tokens are up to date.")
         return
-    started, settings = time.monotonic(), run.settings.tokenizer
-    device = choose_device(run.settings.device)
-    tokenizer = load_tokenizer(settings.codec, device, settings.codebooks)
-    units = load_units(run.settings, tokenizer.is_semantic, published, device)
+    started = time.monotonic()
     clips = [clip for split in data.splits.values() for clip in split]
     splits = [name for name, split in data.splits.items() for _ in split]
     has_slots = any(clip.utterance.label.slots for clip in clips)
-    encoder = SpeechEncoder(settings.encoder, settings.encoder_layer, device, spell=has_slots)
-    run.begin(TOKENS, **inputs)
     total_s = sum(clip.seconds for clip in clips)
-    disk_bytes = total_s * _BYTES_PER_SECOND * (2 if units else 1)
-    ui.announce(f"Tokenizing {ui.duration(total_s)} of audio", disk_bytes)
+    key = run.planned_key(TOKENS, **inputs)
+    shards = token_shards(run, key, len(clips))
+    job = Job(run, partial(_Describer, published=published, spell=has_slots))
+    backlog = Backlog(run, TOKENS, shards, lambda s: 0 if s.is_intact() else len(s.indices))
+    backlog.start(job, TOKENIZE_S_PER_AUDIO_S * total_s / len(clips))
+    tokenizer, units, encoder = job.own.tokenizer, job.own.units, job.own.encoder
+    run.begin(TOKENS, **inputs)
+    share = backlog.clips / len(clips)
+    disk_bytes = share * total_s * _BYTES_PER_SECOND * (2 if units else 1)
+    ui.announce(f"Tokenizing {ui.duration(share * total_s)} of audio", disk_bytes)
+    if not backlog.clear(
+        "Tokenizing", job, lambda s: [clips[i].utterance.audio for i in s.indices]
+    ):
+        return
+    run.workers.stop_helpers()  # What follows needs their memory, and so does training.
 
-    resumed = any(run.path(TOKENS).glob("*/*.safetensors"))
-    unit_frames = _fit_units(run, clips, splits, units) if units else []
-    semantic = units or tokenizer
-
-    def describe(index: int, samples: np.ndarray) -> dict[str, Tensor]:
-        features, letters = encoder(samples)
-        tokens = tokenizer.encode(samples)
-        return {
-            "semantic": units.nearest(unit_frames[index]) if units else tokens.semantic,
-            "acoustic": tokens.acoustic,
-            "features": features.half(),
-            "letters": letters.half(),
-            "levels_db": torch.from_numpy(audio.levels_db(samples)),
-            "fingerprint": torch.from_numpy(fingerprint(samples)).half(),
-        }
-
-    streams = _in_shards("Tokenizing", run.path(TOKENS) / SHARDS, clips, describe)
+    if units:
+        _fit_units(run, shards, splits, units)
+        _assign_units(shards, units)
+    semantic, streams = units or tokenizer, _read_streams(shards)
     torch.manual_seed(derive_seed(run.settings.seed, "spans"))
     taught = [streams[f"{i}.features"] for i, split in enumerate(splits) if split != "dev"]
     basis = fit_basis(at_most(taught, _BASIS_CLIPS))
@@ -101,8 +96,8 @@ def tokenize(run: Run, data: Data) -> None:
             "semantic_vectors": semantic.semantic_vectors(),
             "voices": torch.tensor(np.array(voices, np.float32).reshape(-1, voice.BANDS + 1)),
         },
+        seal=key,
     )
-    shutil.rmtree(run.path(TOKENS) / _UNIT_FRAMES, ignore_errors=True)
     elapsed_s = time.monotonic() - started
     run.finish(
         TOKENS,
@@ -110,6 +105,7 @@ def tokenize(run: Run, data: Data) -> None:
         acoustic_digest=tokenizer.acoustic_digest(),
         semantic_rate_hz=semantic.semantic_rate_hz,
         encoder_rate_hz=encoder.rate_hz,
+        clips=len(clips),
         audio_s=total_s,
         elapsed_s=elapsed_s,
     )
@@ -122,55 +118,73 @@ def tokenize(run: Run, data: Data) -> None:
             ),
             "Speech": f"{ui.duration(sum(seconds))} after trimming",
             **({"Too short for their labels": ui.some(too_short)} if too_short else {}),
-            "Time": ui.duration(elapsed_s) if resumed else ui.speed(total_s, elapsed_s),
+            "Time": ui.duration(elapsed_s) if share < 1 else ui.speed(total_s, elapsed_s),
             "Run folder": run.folder,
         },
     )
 
 
-def _fit_units(run: Run, clips: list[Checked], splits: list[str], units: Units) -> list[Tensor]:
-    """Give `units` its centroids, unless they are published. Returns each clip's frames."""
-    streams = _in_shards(
-        "Encoding for k-means",
-        run.path(TOKENS) / _UNIT_FRAMES,
-        clips,
-        lambda _, samples: {"frames": units.encoder.features(samples)},
-    )
-    frames = [streams[f"{i}.frames"] for i in range(len(clips))]
-    path = run.path(TOKENS) / "centroids.safetensors"
-    if not path.exists():  # Otherwise shards from an earlier try may rest on it.
+class _Describer:
+    """The models that each worker loads."""
+
+    def __init__(self, run: Run, published: Tensor, spell: bool) -> None:
+        settings, device = run.settings.tokenizer, choose_device(run.settings.device)
+        self.tokenizer = load_tokenizer(settings.codec, device, settings.codebooks)
+        self.units = load_units(run.settings, self.tokenizer.is_semantic, published, device)
+        self.encoder = SpeechEncoder(settings.encoder, settings.encoder_layer, device, spell=spell)
+
+    def __call__(self, shard: Shard, paths: list[Path]) -> tuple[int, float]:
+        streams: dict[str, Tensor] = {}
+        audio_s = 0.0
+        for index, path in zip(shard.indices, paths, strict=True):
+            samples = audio.read_speech(path)
+            streams |= {f"{index}.{name}": x for name, x in self._describe(samples).items()}
+            audio_s += len(samples) / audio.RATE_HZ
+        write_tensors(shard.path, streams, seal=shard.key)
+        return len(paths), audio_s
+
+    def _describe(self, samples: np.ndarray) -> dict[str, Tensor]:
+        features, letters = self.encoder(samples)
+        tokens = self.tokenizer.encode(samples)
+        streams = {
+            "acoustic": tokens.acoustic,
+            "features": features.half(),
+            "letters": letters.half(),
+            "levels_db": torch.from_numpy(audio.levels_db(samples)),
+            "fingerprint": torch.from_numpy(fingerprint(samples)).half(),
+        }
+        if self.units:  # Centroids need every shard, so the frames wait in place of the tokens.
+            return streams | {"frames": self.units.encoder.features(samples)}
+        return streams | {"semantic": tokens.semantic}
+
+
+def _read_streams(shards: list[Shard]) -> dict[str, Tensor]:
+    """Every clip's streams, as "<index>.<stream>"."""
+    return {name: tensor for shard in shards for name, tensor in read_tensors(shard.path).items()}
+
+
+def _fit_units(run: Run, shards: list[Shard], splits: list[str], units: Units) -> None:
+    """Give `units` its centroids, unless they are published."""
+    path, key = run.path(TOKENS) / "centroids.safetensors", run.key(TOKENS)
+    if not seals.is_intact(path, key):  # Otherwise shards from an earlier try may rest on it.
         if not len(units.centroids):
-            taught = [clip for clip, split in zip(frames, splits, strict=True) if split != "dev"]
+            streams = _read_streams(shards)
+            if any(name.endswith(".semantic") for name in streams):
+                raise GmagenError(f"{path} is missing or damaged. Remove {path.parent}.")
+            taught = [streams[f"{i}.frames"] for i, split in enumerate(splits) if split != "dev"]
             seed = derive_seed(run.settings.seed, "units")
             units.centroids = fit_centroids(taught, run.settings.units.count, seed)
-        write_tensors(path, {"centroids": units.centroids})
+        write_tensors(path, {"centroids": units.centroids}, seal=key)
     units.centroids = read_tensors(path)["centroids"]
-    return frames
 
 
-def _in_shards(
-    title: str,
-    folder: Path,
-    clips: list[Checked],
-    describe: Callable[[int, np.ndarray], dict[str, Tensor]],
-) -> dict[str, Tensor]:
-    """Every clip's streams, as "<index>.<stream>". Shards left by an earlier try are reused."""
-    streams: dict[str, Tensor] = {}
-    paths = {first: shard_path(folder, first) for first in range(0, len(clips), SHARD_CLIPS)}
-    todo = sum(
-        len(clips[first : first + SHARD_CLIPS]) for first, p in paths.items() if not p.exists()
-    )
-    with ui.progress(title, todo) as advance:
-        for first, path in paths.items():
-            if not path.exists():
-                shard: dict[str, Tensor] = {}
-                for index, clip in enumerate(clips[first : first + SHARD_CLIPS], first):
-                    named = describe(index, audio.read_speech(clip.utterance.audio))
-                    shard |= {f"{index}.{name}": tensor for name, tensor in named.items()}
-                    advance(1)
-                write_tensors(path, shard)
-            streams |= read_tensors(path)
-    return streams
+def _assign_units(shards: list[Shard], units: Units) -> None:
+    for shard in shards:
+        streams = {name: tensor.clone() for name, tensor in read_tensors(shard.path).items()}
+        if f"{shard.indices[0]}.frames" in streams:
+            for index in shard.indices:
+                streams[f"{index}.semantic"] = units.nearest(streams.pop(f"{index}.frames"))
+            write_tensors(shard.path, streams, seal=shard.key)
 
 
 def _find_spans(
