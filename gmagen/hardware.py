@@ -55,6 +55,14 @@ def peak_memory_bytes(device: torch.device) -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit_bytes
 
 
+def rows_that_fit(device: torch.device, row_bytes: int, most: int) -> int:
+    """A power of two on a GPU, so that a small change in its free memory changes no batch."""
+    if device.type != "cuda":
+        return most
+    rows = max(torch.cuda.mem_get_info(device)[0] // row_bytes, 1)
+    return min(1 << (rows.bit_length() - 1), most)
+
+
 @contextmanager
 def memory_advice(advice: str) -> Iterator[None]:
     try:

@@ -7,9 +7,9 @@ import transformers
 from torch import nn
 
 from gmagen import audio
+from gmagen.layers import FloatProduct, Int8Product, has_fast_layers, speed_up
 from gmagen.tokens.codec import load_tokenizer
 from gmagen.tokens.encoder import SpeechEncoder
-from gmagen.tokens.layers import FloatProduct, Int8Product, has_fast_layers, speed_up
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.skipif(not has_fast_layers(CPU), reason="needs an x86 CPU")

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
-from transformers import DynamicCache
+from transformers import Cache, DynamicLayer
 
 # Dropping rows copies the whole cache, so wait until this share of them has finished.
 _FINISHED_SHARE = 0.25
+_SPARE_STEPS = 48
 
 
 class Draft(Protocol):
@@ -18,6 +19,33 @@ class Draft(Protocol):
 
 
 D = TypeVar("D", bound=Draft)
+
+
+class _RoomyLayer(DynamicLayer):
+    """Writes each step into spare room, where the stock layer copies all that it holds."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._room = torch.empty(2, 0, 0, 0, 0)  # keys and values: [2, rows, heads, steps, width]
+        self._length = 0
+
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        rows, heads, steps, width = keys.shape
+        start, self._length = self._length, self._length + steps
+        if self._length > self._room.shape[3]:
+            room = keys.new_empty(2, rows, heads, self._length + _SPARE_STEPS, width)
+            if start:
+                room[..., :start, :] = self._room[..., :start, :]
+            self._room = room
+        self._room[0, ..., start : self._length, :] = keys
+        self._room[1, ..., start : self._length, :] = values
+        return self._room[0, ..., : self._length, :], self._room[1, ..., : self._length, :]
+
+    def get_seq_length(self) -> int:
+        return self._length
+
+    def batch_select_indices(self, indices: Tensor) -> None:
+        self._room = self._room[:, indices]
 
 
 class Batch(Generic[D]):
@@ -29,7 +57,7 @@ class Batch(Generic[D]):
         lengths = torch.tensor([len(prompt) for prompt in prompts], device=inputs.device)
         columns = torch.arange(inputs.shape[1], device=inputs.device)
         self._mask = columns >= inputs.shape[1] - lengths[:, None]
-        self._cache = DynamicCache(config=llama.config)
+        self._cache = Cache(layer_class_to_replicate=_RoomyLayer)
         positions = (self._mask.cumsum(1) - 1).clamp(min=0)
         llama(
             inputs_embeds=inputs,

@@ -4,9 +4,11 @@ import random
 
 import torch
 
-from gmagen.hardware import fast_dtype
+from gmagen.hardware import autocast, fast_dtype
+from gmagen.layers import Int8Product, has_fast_layers, speed_up
 from gmagen.models.decoding import Batch, sample
 from gmagen.models.l2t import LabelToToken
+from gmagen.models.phrasebook import Phrasebook, Quote
 from gmagen.models.prompts import fill
 from gmagen.models.script import Piece, Script, parts_of, plain_script
 from gmagen.records import Label
@@ -15,7 +17,9 @@ from gmagen.records import Label
 class _Draft:
     """One script as it is written. The limits make sure that it ends."""
 
-    def __init__(self, model: LabelToToken, label: Label, seed: int, first_mark: int) -> None:
+    def __init__(
+        self, model: LabelToToken, label: Label, seed: int, first_mark: int, book: Phrasebook | None
+    ) -> None:
         self._model, self.label, self.rng = model, label, random.Random(seed)
         self._parts = parts_of(label) if model.spec.spans else parts_of(label)[:1]
         self._first_mark = first_mark
@@ -23,6 +27,26 @@ class _Draft:
         self._part: list[Piece] = []
         self._piece: Piece = []
         self._previous = model.end_of_part
+        self._quotes: list[Quote] = book.offer(label, self.rng) if book else []
+        self._begin_part()
+
+    def _begin_part(self) -> None:
+        rests = [quote[len(self.pieces) :] for quote in self._quotes]
+        self._tokens: list[list[int]] = []  # what each quote still has to say in this part
+        if rests and rests[0] and rests[0][0] is not None:
+            self._tokens = [self._model.tokens_of(rest[0] or []) for rest in rests]
+        self._finish_if_settled()
+
+    def _finish_if_settled(self) -> None:
+        """Once one quote is left and it gives every later part, there is nothing more to choose."""
+        rests = [quote[len(self.pieces) :] for quote in self._quotes]
+        if rests and None not in rests[0] and all(rest == rests[0] for rest in rests):
+            self.pieces += [pieces or [] for pieces in rests[0]]
+            self._tokens = []
+
+    def quoted(self) -> list[int]:
+        """The tokens that may come next, or none if the LM is free."""
+        return [tokens[0] for tokens in self._tokens]
 
     @property
     def finished(self) -> bool:
@@ -32,7 +56,9 @@ class _Draft:
         """The model's three inputs, then whether a sound and each stop token may come next."""
         spec, index = self._model.spec, min(len(self.pieces), len(self._parts) - 1)
         length = len(self._piece)
-        if self._parts[index].word:
+        if self._tokens:
+            allowed = (False, False, False)
+        elif self._parts[index].word:
             allowed = (length < spec.max_word_tokens, False, length > 0)
         else:
             may_break = length > 0 and len(self._part) + 1 < spec.max_carrier_pieces
@@ -42,15 +68,21 @@ class _Draft:
 
     def add(self, token: int) -> None:
         self._previous = token
+        if self._tokens:
+            going = [at for at, tokens in enumerate(self._tokens) if tokens[0] == token]
+            self._quotes = [self._quotes[at] for at in going]
+            self._tokens = [self._tokens[at][1:] for at in going]
         if token < self._model.end_of_piece:
             self._piece.append(token)
-            return
-        if self._piece:
+        elif self._piece:
             self._part.append(self._piece)
             self._piece = []
         if token == self._model.end_of_part:
             self.pieces.append(self._part)
             self._part = []
+            self._begin_part()
+        elif self._tokens:
+            self._finish_if_settled()
 
     def script(self) -> Script:
         if self._model.spec.spans:
@@ -64,18 +96,22 @@ class ScriptWriter:
         self._temperature = temperature
         if model.spec.precision != "4bit":  # Four bits are too coarse to hold what was learnt.
             model.llama = model.llama.merge_and_unload()
-        if model.spec.precision == "fp32":
+        if model.spec.precision == "fp32" and has_fast_layers(model.device):
+            speed_up(model.llama, Int8Product)
+        elif model.spec.precision == "fp32":
             model.llama.to(fast_dtype(model.device))
         self.model = model.requires_grad_(False)
-        self._table = model.audio.table()
+        self._table = model.audio.table().to(fast_dtype(model.device))
 
     @torch.inference_mode()
-    def write(self, labels: list[Label], seeds: list[int]) -> list[Script]:
+    def write(
+        self, labels: list[Label], seeds: list[int], book: Phrasebook | None = None
+    ) -> list[Script]:
         """Each script draws from its own seed, whatever else is in the batch."""
         model, device = self.model, self.model.device
         drafts, marks, count = [], [], 0
         for label, seed in zip(labels, seeds, strict=True):
-            drafts.append(_Draft(model, label, seed, count))
+            drafts.append(_Draft(model, label, seed, count, book))
             marks.append(model.marks(label))
             count += len(marks[-1])
         all_marks = torch.cat(marks)
@@ -88,9 +124,12 @@ class ScriptWriter:
             hidden = batch.step(
                 model.audio.embed(self._table, state[:, 0], all_marks[state[:, 1]], state[:, 2])
             )
-            logits = model.audio.logits(self._table, hidden.float())
+            with autocast(device):
+                logits = model.audio.logits(self._table, hidden.float())
             sounds = state[:, 3:4].expand(-1, model.end_of_piece)
             allowed = torch.cat([sounds, state[:, 4:]], 1).bool()
+            quoted = [(row, token) for row, draft in enumerate(active) for token in draft.quoted()]
+            allowed[[row for row, _ in quoted], [token for _, token in quoted]] = True
             draws = torch.tensor([draft.rng.random() for draft in active], device=device)
             tokens = sample(logits, allowed, draws, self._temperature).tolist()
             for draft, token in zip(active, tokens, strict=True):

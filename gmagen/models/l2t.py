@@ -24,12 +24,13 @@ from gmagen.errors import GmagenError
 from gmagen.files import read_json, write_json
 from gmagen.hardware import autocast, fast_dtype
 from gmagen.hub import load_model, load_pretrained
-from gmagen.models.script import Script, parts_of
+from gmagen.models.script import Piece, Script, parts_of
 from gmagen.records import Label
 from gmagen.tensors import read_tensors, write_tensors
 
 _LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj"]
 _IGNORED = -100
+_LONG_SCRIPT = 512  # tokens
 POSITIONS = 32
 SPEC_FILE = "model.json"
 
@@ -107,6 +108,12 @@ class LabelToToken(nn.Module):
     def device(self) -> torch.device:
         return self.audio.codebook.device
 
+    @property
+    def row_bytes(self) -> int:
+        """What generating one clip may need, with room for the cache to be copied."""
+        config = self.llama.config
+        return 4 * config.num_hidden_layers * config.hidden_size * _LONG_SCRIPT * 2
+
     def embed_text(self, text: str) -> Tensor:
         ids = self.text_tokenizer(text, split_special_tokens=True).input_ids
         return self.llama.get_input_embeddings().weight[ids]
@@ -155,10 +162,14 @@ class LabelToToken(nn.Module):
         """(token, part index, position in its piece) for each token, stops included."""
         steps = []
         for part, pieces in enumerate(script.pieces if self.spec.spans else script.pieces[:1]):
-            for index, piece in enumerate(pieces or [[]]):
-                stop = self.end_of_piece if index < len(pieces) - 1 else self.end_of_part
-                steps += [(token, part, at) for at, token in enumerate([*piece, stop])]
+            positions = (at for piece in pieces or [[]] for at in range(len(piece) + 1))
+            steps += [(token, part, next(positions)) for token in self.tokens_of(pieces)]
         return steps
+
+    def tokens_of(self, pieces: list[Piece]) -> list[int]:
+        """One part, with its stop tokens."""
+        tokens = [token for piece in pieces for token in (*piece, self.end_of_piece)]
+        return [*tokens[:-1], self.end_of_part]
 
     def save(self, folder: Path) -> None:
         write_json(folder / SPEC_FILE, asdict(self.spec))
@@ -205,6 +216,8 @@ def _load_base(spec: L2TSpec, device: torch.device) -> Any:
         )
     base = load_model(AutoModel, spec.base, **options)
     for module in base.modules():
+        if type(module) is nn.Linear:
+            module.to(fast_dtype(device))  # or autocast would convert them at every step
         # On some CPUs, the first dev check would repack 4-bit weights for inference only.
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False

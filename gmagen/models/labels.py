@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from typing import TypeVar
 
+from gmagen.models.script import carrier_places
 from gmagen.records import Label, Slot, is_wide
 
 T = TypeVar("T", bound=Hashable)
 
-_EDGE = ""  # stands for the start and the end of an utterance
 _ORDERS_TRIED = 120
 _UNSEEN_PAIR_WEIGHT = 0.002
 _LEAST_SHARED_ENDINGS = 2
@@ -27,14 +27,10 @@ def _deck(counts: Counter[T], rng: random.Random) -> Iterator[T]:
 
 
 class SlotOrder:
-    """Orders a label's slots as speakers might, from which type follows which."""
+    """Orders a label's slots as speakers might, from which type follows which in its intent."""
 
     def __init__(self, spoken: list[Label]) -> None:
-        self._pairs = Counter(pair for label in spoken for pair in self._pairs_of(label.slots))
-
-    @staticmethod
-    def _pairs_of(slots: tuple[Slot, ...]) -> Iterator[tuple[str, str]]:
-        return itertools.pairwise([_EDGE, *(slot.type for slot in slots), _EDGE])
+        self._pairs = Counter(pair for label in spoken for pair in carrier_places(label))
 
     def arrange(self, label: Label, rng: random.Random) -> Label:
         slots = label.slots
@@ -42,11 +38,12 @@ class SlotOrder:
             orders = list(itertools.permutations(slots))
         else:
             orders = [slots, *(tuple(rng.sample(slots, len(slots))) for _ in range(_ORDERS_TRIED))]
+        labels = [Label(label.intent, order) for order in orders]
         weights = [
-            math.prod(self._pairs[pair] + _UNSEEN_PAIR_WEIGHT for pair in self._pairs_of(order))
-            for order in orders
+            math.prod(self._pairs[pair] + _UNSEEN_PAIR_WEIGHT for pair in carrier_places(option))
+            for option in labels
         ]
-        return Label(label.intent, rng.choices(orders, weights)[0])
+        return rng.choices(labels, weights)[0]
 
 
 def implied_values(seen: list[str]) -> list[str]:

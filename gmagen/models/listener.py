@@ -17,6 +17,8 @@ from gmagen.tensors import read_tensors, write_tensors
 _WIDTH, _HEADS = 128, 4
 _DILATIONS = (1, 2, 4, 8)
 _STRIDE = 2
+_ROUND_FRAMES = 128  # oneDNN compiles a kernel for each new length
+_MAX_LOGIT = 30.0
 _BATCH = 32
 _IGNORED = -100
 
@@ -52,43 +54,45 @@ class Listener(nn.Module):
         return self.spot.weight.device
 
     def _sound(self, clips: list[Tensor]) -> _Sound:
-        lengths = torch.tensor([-(-len(clip) // _STRIDE) for clip in clips], device=self.device)
         # In training, either of each pair of frames may be the one that is kept.
         late = self.training and bool(torch.rand(()) < 0.5)
         kept = [clip[int(late and len(clip) % _STRIDE == 0) :: _STRIDE] for clip in clips]
-        features = torch.cat(kept).to(self.device, fast_dtype(self.device))
+        lengths = torch.tensor([len(clip) for clip in kept], device=self.device)
         # Clips lie end to end, with gaps that no layer can see across. Padding would cost more.
-        owner = torch.repeat_interleave(lengths)
-        places = torch.arange(len(owner), device=self.device) + owner * max(_DILATIONS)
-        length = int(places[-1]) + 1
-        filled = torch.zeros(length, 1, device=self.device).index_fill_(0, places, 1)
+        gap = kept[0].new_zeros(max(_DILATIONS), kept[0].shape[1])
+        spaced = [part for clip in kept for part in (clip, gap)]
+        spare = gap.new_zeros(-sum(map(len, spaced)) % _ROUND_FRAMES, gap.shape[1])
+        features = torch.cat([*spaced, spare]).to(self.device, fast_dtype(self.device))
+        starts = (lengths + len(gap)).cumsum(0) - lengths - len(gap)
+        offsets = torch.arange(len(features), device=self.device) - starts[:, None]
+        owns = ((offsets >= 0) & (offsets < lengths[:, None])).float()  # [clips, all frames]
+        filled = owns.sum(0)[:, None]
         with autocast(self.device):
             frames = self.project(functional.layer_norm(features, features.shape[-1:])).float()
             if self.training:
                 spared = torch.rand(len(clips), _WIDTH, device=self.device) > 0.15
-                frames = frames * (spared / 0.85)[owner]
-            frames = frames.new_zeros(length, _WIDTH).index_copy(0, places, frames)
+                frames = frames * (owns.T @ spared.float() / 0.85)
             for norm, mixer, reach in zip(self.norms, self.mixers, _DILATIONS, strict=True):
                 # A dilated convolution, as one matmul.
-                wide = functional.pad(
-                    (norm(frames) * filled).to(features.dtype), (0, 0, reach, reach)
-                )
-                taps = [wide[at * reach : at * reach + length] for at in range(3)]
-                frames = frames + functional.gelu(mixer(torch.cat(taps, -1)))
-            frames = self.norm(frames.index_select(0, places))
+                now = (norm(frames) * filled).to(features.dtype)
+                taps = torch.cat([now.roll(reach, 0), now, now.roll(-reach, 0)], -1)
+                frames = frames + functional.gelu(mixer(taps))
+            frames = self.norm(frames)
+            spotted = self.spot(frames)
+        evidence = (owns @ spotted.float().clamp(-_MAX_LOGIT, _MAX_LOGIT).exp()).log() - 2
         steps = torch.arange(int(lengths.max()), device=self.device)
         present = steps < lengths[:, None]
-        rows = (lengths.cumsum(0) - lengths)[:, None] + steps * present
+        rows = starts[:, None] + steps * present
         frames = frames.index_select(0, rows.flatten()).unflatten(0, rows.shape)
-        evidence = self.spot(frames).masked_fill(~present[..., None], -1e4)
-        return _Sound(frames, present, evidence.logsumexp(1) - 2)
+        return _Sound(frames, present, evidence)
 
     def _next_logits(self, sound: _Sound, history: Tensor) -> Tensor:
-        heard, _ = self.attend(
-            history, sound.frames, sound.frames, key_padding_mask=~sound.present, need_weights=False
-        )
+        with autocast(self.device):
+            heard, _ = self.attend(
+                history, sound.frames, sound.frames, ~sound.present, need_weights=False
+            )
         found = self.found(sound.evidence.sigmoid())[:, None].expand_as(history)
-        logits = self.write(self.dropout(torch.cat([history, heard, found], -1)))
+        logits = self.write(self.dropout(torch.cat([history, heard.float(), found], -1)))
         # A token with no sign of it anywhere in the clip should not be written.
         return logits + functional.logsigmoid(sound.evidence)[:, None]
 

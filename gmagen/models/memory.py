@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from gmagen.audio import RATE_HZ
-from gmagen.files import read_json, write_json
-from gmagen.models.script import meaning
-from gmagen.records import Clip, Span
+from gmagen.files import read_json, read_jsonl, write_json, write_jsonl
+from gmagen.models.script import Script, is_word, meaning
+from gmagen.records import Clip, Label, Span
 from gmagen.speech import voice
 from gmagen.tensors import read_tensors, write_tensors
 
 # More takes of one word than this add search time and no variety.
-MAX_TAKES = {"word": 128, "carrier": 1024}
+_MAX_WORD_TAKES, _MAX_CARRIER_TAKES = 128, 1024
 NOTHING = -1  # the meaning before a clip's first run and after its last
 _SKETCH_PARTS, _SKETCH_DIMENSIONS = 3, 32
 _EDGE_FRAMES = 3
@@ -30,6 +30,7 @@ class Recording:
     """A clip, with what the codec and the encoder make of it."""
 
     clip: Clip
+    script: Script
     decoded: np.ndarray  # its acoustic tokens, through the codec's decoder
     latents: Tensor  # [acoustic frames, dimensions]
     phones: Tensor  # [encoder frames, dimensions]
@@ -52,6 +53,7 @@ class Memory:
 
     meanings: list[str]
     clip_ids: list[str]
+    scripts: list[Script]  # Their pieces, end to end, are the runs.
     # One row a clip:
     voice: Tensor  # see speech.voice.measure
     timbre: Tensor  # the mean latent of its acoustic tokens
@@ -99,12 +101,15 @@ class Memory:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         names = {name: values.pop(name) for name in ("meanings", "clip_ids")}
         write_json(folder / "memory.json", names)
+        rows = ({**s.label.to_json(), "pieces": s.pieces} for s in values.pop("scripts"))
+        write_jsonl(folder / "scripts.jsonl", rows)
         write_tensors(folder / "memory.safetensors", values)
 
     @classmethod
     def load(cls, folder: Path) -> "Memory":
         values = read_json(folder / "memory.json") | read_tensors(folder / "memory.safetensors")
-        return cls(**values)
+        rows = read_jsonl(folder / "scripts.jsonl") if (folder / "scripts.jsonl").exists() else []
+        return cls(scripts=[Script(Label.from_json(row), row["pieces"]) for row in rows], **values)
 
 
 def meanings_of(clip: Clip) -> list[str]:
@@ -116,8 +121,9 @@ def worth_remembering(clips: list[Clip], rng: random.Random) -> list[Clip]:
     held: Counter[str] = Counter()
     chosen = []
     for clip in rng.sample(clips, len(clips)):
-        if any(held[name] < MAX_TAKES[name.partition(":")[0]] for name in meanings_of(clip)):
-            held.update(meanings_of(clip))
+        names = meanings_of(clip)
+        if any(held[n] < (_MAX_WORD_TAKES if is_word(n) else _MAX_CARRIER_TAKES) for n in names):
+            held.update(names)
             chosen.append(clip)
     return chosen
 
@@ -139,6 +145,7 @@ def build_memory(recordings: list[Recording], meanings: list[str]) -> Memory:
     return Memory(
         meanings=meanings,
         clip_ids=[recording.clip.utterance.id for recording in recordings],
+        scripts=[recording.script for recording in recordings],
         voice=torch.from_numpy(np.stack([recording.measured_voice for recording in recordings])),
         timbre=torch.stack([recording.latents.mean(0) for recording in recordings]),
         sample_offset=torch.tensor([0, *(len(r.decoded) for r in recordings)]).cumsum(0),

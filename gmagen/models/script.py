@@ -1,5 +1,6 @@
 """A clip as both LMs see it: semantic tokens, cut into slot words and the carriers around them."""
 
+import itertools
 import random
 from collections import defaultdict
 from dataclasses import dataclass
@@ -23,9 +24,19 @@ def parts_of(label: Label) -> list[Part]:
     return [*parts, Part("", "")]
 
 
+def carrier_places(label: Label) -> list[tuple[str, ...]]:
+    """Of each carrier: the intent, and the slot types before and after it, or "" at either end."""
+    types = ["", *(slot.type for slot in label.slots), ""]
+    return [(label.intent, *pair) for pair in itertools.pairwise(types)]
+
+
 def meaning(intent: str, word: str) -> str:
     """What a piece says. Words are shared between intents, and carriers are not."""
     return f"word:{word}" if word else f"carrier:{intent}"
+
+
+def is_word(name: str) -> bool:
+    return name.startswith("word:")
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,10 @@ class Script:
 
     def flat(self) -> list[Piece]:
         return [piece for part in self.pieces for piece in part]
+
+    def carriers(self) -> list[list[Piece]]:
+        parts = zip(parts_of(self.label), self.pieces, strict=True)
+        return [pieces for part, pieces in parts if not part.word]
 
     def meanings(self) -> list[str]:
         return [
@@ -92,8 +107,7 @@ class Splicer:
         return self._voice(Label(intent, tuple(slots)), script)
 
     def _voice(self, label: Label, frame: Script) -> Script:
-        old = zip(parts_of(frame.label), frame.pieces, strict=True)
-        carriers = (pieces for part, pieces in old if not part.word)
+        carriers = iter(frame.carriers())
         return Script(
             label,
             [

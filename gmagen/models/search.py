@@ -1,6 +1,7 @@
 """Viterbi search over the token-to-audio LM's scores."""
 
 import itertools
+from collections import defaultdict
 from dataclasses import dataclass
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gmagen.models.memory import NOTHING, Memory
-from gmagen.models.script import Script
+from gmagen.models.script import Piece, Script, is_word
 from gmagen.models.t2a import TokenToAudio, voice_distances
 
 _BEAM = 20
@@ -28,6 +29,7 @@ class Reading:
     meanings: Tensor  # [pieces]
     queries: Tensor  # [pieces, width]
     lengths: Tensor  # [pieces], in tokens
+    quoted: list[list[int]]  # for each piece of a carrier, the runs with its very tokens, if any
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,11 @@ class Search:
     def __init__(self, model: TokenToAudio, memory: Memory, doubtful_share: float) -> None:
         self._model, self.memory = model, memory
         self._takes = memory.takes(doubtful_share)
-        is_word = torch.tensor([name.startswith("word:") for name in memory.meanings])
-        self._is_word = is_word[memory.meaning]
+        self._is_word = torch.tensor(list(map(is_word, memory.meanings)))[memory.meaning]
+        self._meaning_of = memory.meaning.tolist()
+        self._runs_of: dict[tuple[int, ...], set[int]] = defaultdict(set)
+        for run, piece in enumerate(piece for script in memory.scripts for piece in script.flat()):
+            self._runs_of[tuple(piece)].add(run)
         haste = torch.zeros(len(memory.meaning))
         for takes in self._takes:
             log_seconds = memory.seconds[takes].log()
@@ -55,8 +60,24 @@ class Search:
         logits, queries = self._model.read(utterances)
         lengths = torch.tensor([len(piece) for pieces in utterances for piece in pieces])
         counts = [len(pieces) for pieces in utterances]
-        split = (values.split(counts) for values in (logits.argmax(1), queries, lengths))
-        return [Reading(*values) for values in zip(*split, strict=True)]
+        split = (values.split(counts) for values in (logits, queries, lengths))
+        return [self._reading(*values) for values in zip(utterances, *split, strict=True)]
+
+    def _reading(
+        self, pieces: list[Piece], logits: Tensor, queries: Tensor, lengths: Tensor
+    ) -> Reading:
+        """Tokens that the memory holds mean what they meant there, however rare that is."""
+        meanings, quoted = logits.argmax(1).tolist(), []
+        found = [set(), *(self._runs_of.get(tuple(piece), set()) for piece in pieces), set()]
+        for at, (before, runs, after) in enumerate(zip(found, found[1:], found[2:], strict=False)):
+            # Short pieces recur, so the neighbours tell which is meant.
+            runs = {run for run in runs if run - 1 in before or run + 1 in after} or runs
+            if options := sorted({self._meaning_of[run] for run in runs}):
+                meanings[at] = options[int(logits[at, options].argmax()) if options[1:] else 0]
+            if is_word(self.memory.meanings[meanings[at]]):
+                runs = set()  # Any take of a word says the same.
+            quoted.append(sorted(run for run in runs if self._meaning_of[run] == meanings[at]))
+        return Reading(torch.tensor(meanings), queries, lengths, quoted)
 
     def misread(self, script: Script, reading: Reading) -> int:
         """How many pieces would come out saying something other than was meant."""
@@ -73,7 +94,8 @@ class Search:
         places = (reading.lengths.cumsum(0) - reading.lengths / 2) / reading.lengths.sum()
         beams, fits = [], []
         for at, number in enumerate(reading.meanings.tolist()):
-            takes, piece = self._takes[number], slice(at, at + 1)
+            takes = torch.tensor(reading.quoted[at]) if reading.quoted[at] else self._takes[number]
+            piece = slice(at, at + 1)
             scores = self._model.fit_scores(
                 memory,
                 takes[None],

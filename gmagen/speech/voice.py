@@ -1,12 +1,16 @@
 """What makes a recording sound like one speaker on one microphone, and moving audio towards it."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
 
 from gmagen.audio import RATE_HZ
 
 BANDS = 24
 _WINDOW, _HOP = 640, 160
+_FFT_STEP = 1024  # so that lengths recur, and their plans are reused
 _PITCH_RANGE_HZ = (65, 400)
 _UNVOICED_LOG_PITCH = float(np.log(150))
 
@@ -15,6 +19,7 @@ def _mel(hz: np.ndarray) -> np.ndarray:
     return np.log1p(hz / 700)
 
 
+@lru_cache(256)
 def _band_positions(bins: int) -> np.ndarray:
     """Where each FFT bin lies among the mel bands, from 0 to BANDS - 1."""
     mels = _mel(np.linspace(0, RATE_HZ / 2, bins))
@@ -63,6 +68,7 @@ def log_pitch(samples: np.ndarray, otherwise: float) -> float:
 
 def equalise(samples: np.ndarray, gains_db: np.ndarray) -> np.ndarray:
     """Apply a gain to each band, with no delay."""
-    size = 1 << (len(samples) + _WINDOW).bit_length()
+    size = -(-(len(samples) + _WINDOW) // _FFT_STEP) * _FFT_STEP
+    size = fft.next_fast_len(size, real=True)
     gains = np.interp(_band_positions(size // 2 + 1), np.arange(BANDS), 10 ** (gains_db / 20))
-    return np.fft.irfft(np.fft.rfft(samples, size) * gains.astype(np.float32))[: len(samples)]
+    return fft.irfft(fft.rfft(samples, size) * gains.astype(np.float32), size)[: len(samples)]

@@ -6,19 +6,19 @@ from dataclasses import replace
 
 import torch
 
+from gmagen import ui
 from gmagen.errors import GmagenError
 from gmagen.files import derive_seed
-from gmagen.hardware import choose_device, memory_advice
+from gmagen.hardware import choose_device, memory_advice, rows_that_fit
 from gmagen.models.codec_lm import CodecLM, Prompt
 from gmagen.models.generation import ScriptWriter
 from gmagen.models.l2t import LabelToToken
 from gmagen.models.memory import Memory
-from gmagen.models.render import revoice
+from gmagen.models.phrasebook import Phrasebook
 from gmagen.models.script import Script, meaning
 from gmagen.models.search import Reading, Search
 from gmagen.models.t2a import TokenToAudio
 from gmagen.records import Label
-from gmagen.speech import voice
 from gmagen.stages.corpus import Corpus
 from gmagen.stages.train_t2a import kind_of
 from gmagen.stages.voicing import Generated, Voicing, polish
@@ -29,17 +29,26 @@ from gmagen.tokens.streams import reduce_repeats
 
 class Generator:
     def __init__(self, run: Run, corpus: Corpus) -> None:
-        self._batch_size = run.settings.synthesis.batch_size
         device = choose_device(run.settings.device)
         l2t = LabelToToken.load(run.path(L2T), device)
         writer = ScriptWriter(l2t, run.settings.synthesis.temperature)
         chain = _PlainChain if kind_of(run.path(T2A)) == "plain" else _CopyingChain
         self._chain = chain(run, corpus, writer)
+        self._batch_size = rows_that_fit(device, l2t.row_bytes, run.settings.synthesis.batch_size)
 
-    @memory_advice("Lower synthesis.batch_size.")
+    @memory_advice("Not even one clip fits. Set l2t.precision: 4bit, or use a smaller model.")
     def generate(self, labels: list[Label], seeds: list[int]) -> list[Generated]:
-        batches = (slice(i, i + self._batch_size) for i in range(0, len(labels), self._batch_size))
-        return [clip for at in batches for clip in self._chain.generate(labels[at], seeds[at])]
+        clips: list[Generated] = []
+        while len(clips) < len(labels):
+            batch = slice(len(clips), len(clips) + self._batch_size)
+            try:
+                clips += self._chain.generate(labels[batch], seeds[batch])
+            except torch.OutOfMemoryError:
+                if len(labels[batch]) == 1:
+                    raise
+                self._batch_size = len(labels[batch]) // 2
+                ui.note(f"The GPU ran out of memory. Going on {self._batch_size} clips at a time.")
+        return clips
 
 
 class _CopyingChain:
@@ -54,6 +63,7 @@ class _CopyingChain:
         memory = Memory.load(run.path(T2A))
         t2a = TokenToAudio.load(run.path(T2A), memory)
         self._search = Search(t2a, memory, run.settings.t2a.doubtful_share)
+        self._book = Phrasebook(memory) if self._has_spans else None
         self._voicing = Voicing(run.settings, self._search, corpus)
 
     def generate(self, labels: list[Label], seeds: list[int]) -> list[Generated]:
@@ -83,7 +93,9 @@ class _CopyingChain:
         todo = list(range(len(labels)))
         for attempt in range(self._settings.attempts):
             scripts = self._writer.write(
-                [labels[i] for i in todo], [derive_seed(seeds[i], attempt) for i in todo]
+                [labels[i] for i in todo],
+                [derive_seed(seeds[i], attempt) for i in todo],
+                self._book,
             )
             for i, script, reading in zip(todo, scripts, self._search.read(scripts), strict=True):
                 misread = self._misread(script, reading)
@@ -103,7 +115,6 @@ class _PlainChain:
         self._tokenizer = load_tokenizer(run.settings.tokenizer.codec, device)
         vary_source = run.settings.strategies.vary_source
         self._sources = corpus.material if vary_source else corpus.material[:1]
-        self._voices = corpus.voices.numpy()[: None if vary_source else 0]
 
     def generate(self, labels: list[Label], seeds: list[int]) -> list[Generated]:
         rngs = [random.Random(seed) for seed in seeds]
@@ -120,9 +131,6 @@ class _PlainChain:
         clips = []
         for at, acoustic in enumerate(written):
             samples = self._tokenizer.decode(acoustic)
-            other = rngs[at].randrange(-len(self._sources), len(self._voices))
-            if other >= 0:
-                samples = revoice(samples, voice.measure(samples), self._voices[other])
             samples = polish(samples, self._corpus, self._settings, seeds[at])
             clips.append(Generated(samples, [sources[at].utterance.id], 0, 0.0))
         return clips

@@ -13,7 +13,7 @@ from gmagen.models.memory import Recording, build_memory, meanings_of, worth_rem
 from gmagen.models.script import Splicer, script_of
 from gmagen.models.t2a import TokenToAudio
 from gmagen.models.t2a_loss import meaning_loss, take_loss
-from gmagen.models.training import fit, steps_for
+from gmagen.models.training import fit
 from gmagen.records import Clip
 from gmagen.spans.basis import centred
 from gmagen.stages.corpus import Corpus, at_most
@@ -22,6 +22,7 @@ from gmagen.store import T2A, Run
 from gmagen.tokens.codec import load_tokenizer
 
 _LEARNING_RATE = 5e-3
+_STEPS_BY_ROOT, _LEAST_STEPS = 50, 400  # Rare words are quoted, so more clips add little to learn.
 _DEV_CLIPS = 48
 _LATENT_DIMENSIONS = 32
 _BYTES_PER_SECOND = 40_000
@@ -35,7 +36,7 @@ def train_copier(run: Run, corpus: Corpus, lineage: Lineage, seed: int) -> dict[
     dev = [clip for clip in corpus.aligned_dev(_DEV_CLIPS) if {*meanings_of(clip)} <= {*meanings}]
     steps = settings.steps
     if steps is None:
-        steps = steps_for(len(clips), size, epochs=30, least=400, most=20_000)
+        steps = max(round(_STEPS_BY_ROOT * len(clips) ** 0.5), _LEAST_STEPS)
     disk_bytes = sum(clip.seconds for clip in clips) * _BYTES_PER_SECOND
     ui.announce(f"Training the token-to-audio LM for {steps} steps", disk_bytes)
     recordings = _record(run, corpus, clips, dev)
@@ -49,8 +50,7 @@ def train_copier(run: Run, corpus: Corpus, lineage: Lineage, seed: int) -> dict[
         model.continue_from(lineage.origin, meanings)
     run.begin(T2A, **lineage.inputs)
     takes = memory.takes(settings.doubtful_share)
-    reduced = run.settings.strategies.reduced
-    scripts = [script_of(clip, corpus.semantic_rate_hz, reduced) for clip in clips + dev]
+    scripts = [recording.script for recording in recordings]
     splicer = Splicer(scripts[: len(clips)], rng)
 
     def batch_loss(_: int) -> Tensor:
@@ -83,6 +83,7 @@ def _record(run: Run, corpus: Corpus, clips: list[Clip], dev: list[Clip]) -> lis
     return [
         Recording(
             clip,
+            script_of(clip, corpus.semantic_rate_hz, run.settings.strategies.reduced),
             tokenizer.decode(clip.acoustic)[: round(clip.seconds * audio.RATE_HZ)],
             shrink(tokenizer.acoustic_vectors(clip.acoustic)),
             centred(clip.features) @ corpus.basis,

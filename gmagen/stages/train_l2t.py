@@ -22,6 +22,7 @@ from gmagen.store import L2T, Run
 from gmagen.tokens.streams import reduce_repeats
 
 _SPLICED_SHARE = 0.5
+_STEPS_BY_ROOT, _LEAST_STEPS = 20, 160
 _DEV_CLIPS = 64
 _SHAPE = {
     "base": "l2t.model",
@@ -84,7 +85,10 @@ def train_l2t(run: Run, start: Path | None = None, anew: bool = False) -> None:
     steps = settings.steps
     if steps is None:
         step_clips = settings.batch_size * settings.accumulation
-        steps = steps_for(len(train), step_clips, epochs=16, least=160, most=20_000)
+        steps = steps_for(len(train), step_clips, epochs=16, least=_LEAST_STEPS, most=20_000)
+        if settings.spans and run.settings.t2a.kind == "copy":
+            # Rare words and wordings are quoted, so more clips add little to learn.
+            steps = min(steps, max(round(_STEPS_BY_ROOT * len(train) ** 0.5), _LEAST_STEPS))
     disk_bytes = sum(weight.nbytes for weight in model.parameters() if weight.requires_grad)
     ui.announce(f"Training the label-to-token LM for {steps} steps", disk_bytes)
     splicer = Splicer(train, rng)

@@ -14,6 +14,7 @@ from gmagen.models.relay import Relay
 from gmagen.models.render import render_runs, render_tokens, revoice, run_bounds, stretches_of
 from gmagen.models.script import Script, parts_of
 from gmagen.models.search import Reading, Search
+from gmagen.speech import voice
 from gmagen.speech.effects import Effects
 from gmagen.stages.corpus import Corpus
 from gmagen.tokens.codec import load_tokenizer
@@ -36,10 +37,15 @@ def effects_for(corpus: Corpus, settings: Settings) -> Effects:
 
 
 def polish(samples: np.ndarray, corpus: Corpus, settings: Settings, seed: int) -> np.ndarray:
-    """The last steps for any synthetic clip: effects, and a level that does not clip."""
+    """The last steps for any clip: another voice, effects, and a level that does not clip."""
     samples = np.pad(samples, (0, max(_MIN_SAMPLES - len(samples), 0)))
     if settings.strategies.vary_source:
-        samples = effects_for(corpus, settings).apply(samples, np.random.default_rng(seed))
+        rng = np.random.default_rng(seed)
+        # Each unlabelled recording is as likely a voice as a labelled clip.
+        other = int(rng.integers(-len(corpus.train), len(corpus.voices)))
+        if other >= 0:
+            samples = revoice(samples, voice.measure(samples), corpus.voices[other].numpy())
+        samples = effects_for(corpus, settings).apply(samples, rng)
     return samples * min(
         audio.SPEECH_LEVEL / audio.speech_level(samples), _PEAK / (abs(samples).max() + 1e-9)
     )
@@ -48,7 +54,6 @@ def polish(samples: np.ndarray, corpus: Corpus, settings: Settings, seed: int) -
 class Voicing:
     def __init__(self, settings: Settings, search: Search, corpus: Corpus) -> None:
         self._settings, self._search, self._corpus = settings, search, corpus
-        self._voices = corpus.voices.numpy()
         relays = settings.strategies.vary_source and not corpus.has_slots
         self._relay = Relay(search.memory) if relays else None
         self._tokenizer = None
@@ -59,7 +64,9 @@ class Voicing:
     def voice(self, script: Script, reading: Reading, seed: int) -> Generated:
         settings, memory, rng = self._settings.synthesis, self._search.memory, random.Random(seed)
         vary_source, clips = self._settings.strategies.vary_source, range(len(memory.clip_ids))
-        sources = rng.choices(clips, k=settings.source_choices) if vary_source else [0]
+        # A quoted sentence brings its own voice.
+        sources = memory.clip[[runs[0] for runs in reading.quoted if runs]].unique().tolist()
+        sources = (sources or rng.choices(clips, k=settings.source_choices)) if vary_source else [0]
         choice = self._search.choose(reading, sources, settings.variety, seed)
         stretches = stretches_of(memory, choice.runs)
         if self._relay:
@@ -68,9 +75,6 @@ class Voicing:
             samples = render_tokens(memory, stretches, self._tokenizer)
         else:
             samples = render_runs(memory, stretches, choice.source)
-        other = rng.randrange(len(clips) + len(self._voices)) - len(clips)
-        if vary_source and other >= 0:
-            samples = revoice(samples, memory.voice[choice.source].numpy(), self._voices[other])
         copied_s = defaultdict(float, {choice.source: 0.0})
         for clip, start_s, end_s in stretches:
             copied_s[clip] += end_s - start_s

@@ -14,8 +14,8 @@ from gmagen.errors import GmagenError
 from gmagen.files import read_json
 from gmagen.hardware import autocast
 from gmagen.hub import fetch, load_model
+from gmagen.layers import FloatProduct, has_fast_layers, speed_up
 from gmagen.tokens.extras import Network, load_meta_encodec, load_speechtokenizer
-from gmagen.tokens.layers import FloatProduct, has_fast_layers, speed_up
 from gmagen.tokens.streams import tensor_digest
 
 _ENCODEC_CODEBOOKS = 8  # 6 kbit/s

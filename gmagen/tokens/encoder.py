@@ -19,7 +19,7 @@ from gmagen.audio import RATE_HZ
 from gmagen.errors import GmagenError
 from gmagen.hardware import autocast, fast_dtype
 from gmagen.hub import load_model, load_pretrained
-from gmagen.tokens.layers import ChunkedFrontEnd, Int8Product, has_fast_layers, speed_up
+from gmagen.layers import ChunkedFrontEnd, Int8Product, has_fast_layers, speed_up
 
 _W2V_BERT = "wav2vec2-bert"  # the one that takes filterbanks instead of samples
 _FAMILIES = ("wav2vec2", "hubert", "wavlm", _W2V_BERT)  # XLS-R is a wav2vec2

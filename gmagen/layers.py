@@ -54,7 +54,7 @@ class Int8Product(nn.Module):
         self._weight = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), None)
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
         self._sums = (rounded.sum(1) * self._steps).numpy()
-        self._bias = np.zeros_like(self._sums) if bias is None else bias.float().numpy()
+        self._bias = (torch.zeros(len(weight)) if bias is None else bias.float()).numpy()
 
     def forward(self, rows: Tensor) -> Tensor:
         flat = rows.float().flatten(0, -2)
@@ -139,13 +139,16 @@ class _GroupedConvolution(nn.Module):
     def __init__(self, conv: nn.Conv1d) -> None:
         super().__init__()
         self._dtype = fast_dtype(conv.weight.device)
-        self._shape = ([0, *conv.padding], [1, *conv.stride], [1, *conv.dilation], conv.groups)
+        self._padding = int(conv.padding[0])
+        self._shape = ([0, 0], [1, *conv.stride], [1, *conv.dilation], conv.groups)
         weight = conv.weight[:, :, None].to(self._dtype)
         self._weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *self._shape)
         self._bias = None if conv.bias is None else conv.bias.to(self._dtype)
 
     def forward(self, channels: Tensor) -> Tensor:
-        rows = channels[:, :, None].to(self._dtype).contiguous(memory_format=torch.channels_last)
+        # oneDNN's own padding is a hundred times slower on a clip shorter than the kernel.
+        padded = _pad_frames(channels.to(self._dtype), (self._padding, self._padding))
+        rows = padded[:, :, None].contiguous(memory_format=torch.channels_last)
         return torch.ops.mkldnn._convolution_pointwise(
             rows, self._weight, self._bias, *self._shape, "none", [], ""
         )[:, :, 0].to(channels.dtype)
