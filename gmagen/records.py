@@ -75,6 +75,7 @@ class Clip:
     acoustic: "Tensor"  # [acoustic frames, codebooks]
     features: "Tensor"  # [encoder frames, width]
     fingerprint: "Tensor"
+    samples: "Tensor | None" = None  # as the models heard them; older runs did not keep them
 
     @property
     def label(self) -> Label:

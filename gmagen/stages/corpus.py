@@ -6,9 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from torch import Tensor
 
-from gmagen import seals
+from gmagen import audio, seals
 from gmagen.errors import GmagenError
 from gmagen.files import stream_jsonl
 from gmagen.records import Clip, Label, Span, Utterance
@@ -45,6 +46,12 @@ class Corpus:
 
     def aligned_dev(self, limit: int) -> list[Clip]:
         return at_most([clip for clip in self.dev if clip.spans], limit)
+
+
+def samples_of(clip: Clip) -> np.ndarray:
+    if clip.samples is None:
+        return audio.read_speech(clip.utterance.audio)
+    return clip.samples.float().numpy()
 
 
 def at_most(items: list[T], limit: int) -> list[T]:
@@ -90,7 +97,10 @@ def read_corpus(run: Run) -> Corpus:
             shard = read_tensors(next(paths))
         utterance = Utterance(row["id"], Path(row["audio"]), Label.from_json(row), row["speaker"])
         spans = [Span(*span) for span in row["spans"]]
-        streams = (shard[f"{index}.{stream}"] for stream in STREAMS)
+        streams = [
+            *(shard[f"{index}.{stream}"] for stream in STREAMS),
+            shard.get(f"{index}.samples"),
+        ]
         splits[row["split"]].append(
             Clip(utterance, row["split"], row["audio_digest"], row["seconds"], spans, *streams)
         )

@@ -30,7 +30,7 @@ from gmagen.tokens.streams import tensor_digest
 from gmagen.tokens.units import Units, fit_centroids, load_units, read_centroids
 from gmagen.workers import Job
 
-_BYTES_PER_SECOND = 85_000
+_BYTES_PER_SECOND = 117_000
 _BASIS_CLIPS = 2000
 
 
@@ -147,6 +147,7 @@ class _Describer:
         features, letters = self.encoder(samples)
         tokens = self.tokenizer.encode(samples)
         streams = {
+            "samples": torch.from_numpy(samples).half(),
             "acoustic": tokens.acoustic,
             "features": features.half(),
             "letters": letters.half(),
