@@ -2,6 +2,8 @@
 
 import heapq
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
 
@@ -23,10 +25,10 @@ _ESCAPED_BYTES = 12  # the most that JSON spends on one character
 _SLOT_BYTES = 30
 
 
-def choose_clips(made: list[Row], real: list[Row], folder: Path, seed: int, room: int) -> Row:
-    """The clips' part of the page, within `room` bytes."""
+def choose_clips(made: Iterable[Row], real: list[Row], folder: Path, seed: int, room: int) -> Row:
+    """The clips' part of the page, within `room` bytes. `made` is read several times."""
     shelf = _Shelf({row["id"]: row for row in real}, folder, room)
-    kept = [row for row in made if verdict_of(row) == "kept"]
+    kept = _Kept(made)
     sample, browsed = draw_sample(kept, seed, room * _SAMPLE_SHARE), _spread(made, seed)
     with ui.progress("Writing the report", len(sample) + 2 * len(browsed)) as advance:
         for row in sample:
@@ -42,7 +44,15 @@ def choose_clips(made: list[Row], real: list[Row], folder: Path, seed: int, room
     return {"sample": shelf.sample, "browsed": shelf.browsed, "sources": [*shelf.sources.values()]}
 
 
-def draw_sample(kept: list[Row], seed: int, room: float) -> list[Row]:
+class _Kept:
+    def __init__(self, made: Iterable[Row]) -> None:
+        self._made = made
+
+    def __iter__(self) -> Iterator[Row]:
+        return (row for row in self._made if verdict_of(row) == "kept")
+
+
+def draw_sample(kept: Iterable[Row], seed: int, room: float) -> list[Row]:
     """Every clip is as likely as any other, to be in the sample and at each place in it.
 
     Its size is what would fit even if the largest clips were drawn, since stopping when the page
@@ -59,20 +69,26 @@ def _most_bytes(row: Row) -> float:
     return _ROW_BYTES + label_bytes + media.sound_bytes(row["duration"])
 
 
-def _spread(made: list[Row], seed: int) -> list[Row]:
+def _spread(made: Iterable[Row], seed: int) -> list[Row]:
     """Random clips, taken in turn from each intent's kept and rejected ones.
 
     One clip for each reason comes first, so that a rare fault can be heard too.
     """
+    shared = cache(lambda traits: traits)
+    traits = [shared(((r["intent"], verdict_of(r)), (*reason_kinds(r),))) for r in made]
     taken: Counter[object] = Counter()
-    ranked = []
-    for index in np.random.default_rng(derive_seed(seed, "browse")).permutation(len(made)):
-        row = made[index]
-        group, kinds = (row["intent"], verdict_of(row)), reason_kinds(row)
-        is_first = any(not taken[kind] for kind in kinds)
-        ranked.append((-1 if is_first else taken[group], row))
+
+    def rank(index: int) -> int:
+        group, kinds = traits[index]
+        place = -1 if any(not taken[kind] for kind in kinds) else taken[group]
         taken.update([group, *kinds])
-    return [row for _, row in heapq.nsmallest(BROWSED_CLIPS, ranked, key=lambda pair: pair[0])]
+        return place
+
+    order = np.random.default_rng(derive_seed(seed, "browse")).permutation(len(traits))
+    ranked = ((rank(index), at, int(index)) for at, index in enumerate(order))
+    chosen = dict.fromkeys(index for *_, index in heapq.nsmallest(BROWSED_CLIPS, ranked))
+    rows = {index: row for index, row in enumerate(made) if index in chosen}
+    return [rows[index] for index in chosen]
 
 
 class _Shelf:

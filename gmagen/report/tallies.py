@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from gmagen.records import Label
 from gmagen.report.page import size_of
@@ -21,34 +21,36 @@ _NAMES: dict[str, Callable[[Row], Iterable[Name]]] = {
 }
 
 
-def tally(real: list[Row], made: list[Row]) -> Row:
-    groups: dict[str, list[Row]] = {name: [] for name in _GROUPS} | {"real": real}
-    for row in made:
-        groups[verdict_of(row)].append(row)
+def tally(real: list[Row], made: Iterable[Row]) -> Row:
+    clips = dict.fromkeys(_GROUPS, 0)
+    seconds = dict.fromkeys(_GROUPS, 0.0)
+    labels: dict[str, set[int]] = {group: set() for group in _GROUPS}  # hashes, to save memory
+    names = {kind: {group: Counter[Name]() for group in _GROUPS} for kind in _NAMES}
+    reasons: Counter[str] = Counter()
+    for group, row in chain((("real", r) for r in real), ((verdict_of(r), r) for r in made)):
+        clips[group] += 1
+        seconds[group] += row["seconds" if group == "real" else "duration"]
+        labels[group].add(hash(Label.from_json(row).sorted()))
+        for kind, names_in in _NAMES.items():
+            names[kind][group].update(names_in(row))
+        if group == "rejected":
+            reasons.update(reason_kinds(row))
     # Until the filter has run, the clips that were made stand in for those that it would keep.
-    usable = "kept" if groups["kept"] or groups["rejected"] else "unfiltered"
-    labels = {Label.from_json(row).sorted() for row in groups[usable]}
-    reasons = Counter(kind for row in groups["rejected"] for kind in reason_kinds(row))
+    usable = "kept" if clips["kept"] or clips["rejected"] else "unfiltered"
     return {
-        "counts": {name: len(rows) for name, rows in groups.items()},
+        "counts": clips,
         "usable": usable,
-        "real_s": sum(row["seconds"] for row in real),
-        "usable_s": sum(row["duration"] for row in groups[usable]),
-        "labels": len(labels),
-        "new_labels": len(labels - {Label.from_json(row).sorted() for row in real}),
+        "real_s": seconds["real"],
+        "usable_s": seconds[usable],
+        "labels": len(labels[usable]),
+        "new_labels": len(labels[usable] - labels["real"]),
         "reasons": reasons.most_common(),
-        "tables": {kind: _table(groups, usable, names) for kind, names in _NAMES.items()},
+        "tables": {kind: _table(counts, usable) for kind, counts in names.items()},
     }
 
 
-def _table(
-    groups: dict[str, list[Row]], usable: str, names_in: Callable[[Row], Iterable[Name]]
-) -> Row:
+def _table(counts: dict[str, Counter[Name]], usable: str) -> Row:
     """How many clips of each group have each name. The rarest are left out if space runs short."""
-    counts = {
-        group: Counter(name for row in rows for name in names_in(row))
-        for group, rows in groups.items()
-    }
     totals = sum(counts.values(), Counter[Name]())
     names = sorted(totals, key=lambda name: (-totals[name], name))
     rows = [[name, *(counts[group][name] for group in _GROUPS)] for name in names]

@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -85,19 +86,20 @@ def _synthetic_clips(
         speakers = {}  # Its sources may be another run's clips, even if their ids are the same.
     # The key keeps ids apart when the exports of several runs are pooled.
     folder, key = str(run.path(FILTERED)), run.key(store.SYNTHETIC)[:6]
+    shared = cache(lambda value: value)  # One copy of each slot and id, to save memory.
     for row in stream_jsonl(run.path(FILTERED) / "manifest.jsonl"):
         # A decoder should not meet one order of slots in real labels and another in these.
         row["slots"].sort(key=lambda slot: ranks.get(slot["type"], len(ranks)))
-        speaker = speakers.get(row["sources"][0])
+        speaker, label = speakers.get(row["sources"][0]), Label.from_json(row)
         yield ExportClip(
             id=f"{codes[speaker]}-syn-{key}-{row['index']:08d}",
             split=SYNTHETIC,
-            label=Label.from_json(row),
+            label=Label(shared(label.intent), tuple(map(shared, label.slots))),
             speaker=speaker,
             samples=round(row["duration"] * audio.RATE_HZ),
             original_id=row["id"],
             wav=f"{folder}/{row['audio']}",
-            sources=tuple(row["sources"]),
+            sources=tuple(map(shared, row["sources"])),
         )
 
 

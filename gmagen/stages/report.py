@@ -1,19 +1,21 @@
 """`gmagen report`: a page of whatever the run holds, saying what is missing or stale."""
 
+import itertools
 import math
 import os
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from rich.filesize import decimal
 
 from gmagen import ui
 from gmagen.errors import GmagenError
-from gmagen.files import read_jsonl, write_bytes
+from gmagen.files import read_jsonl, stream_jsonl, write_bytes
 from gmagen.quality.metrics import METRICS
 from gmagen.report import page
 from gmagen.report.clips import choose_clips
-from gmagen.report.rows import Row, verdict_of
+from gmagen.report.rows import Row
 from gmagen.report.tallies import tally
 from gmagen.stages.data import require_tokens
 from gmagen.store import FILTERED, L2T, LISTENER, SYNTHETIC, T2A, TOKENS, Run, Stage, read_versioned
@@ -26,14 +28,15 @@ def write_report(run: Run) -> None:
     if not run.is_done(TOKENS):
         run.require(TOKENS)
     notices = _notices(run)  # First, as checking the tokens follows a corpus that has moved.
-    real, made = read_jsonl(run.path(TOKENS) / "clips.jsonl"), _synthetic_rows(run)
+    real, made = read_jsonl(run.path(TOKENS) / "clips.jsonl"), _SyntheticRows(run)
+    tallies = tally([row for row in real if row["split"] == "train"], made)
     content = {
         "name": run.folder.name,
         "notices": notices,
         "filtration": run.made_from(FILTERED).get("strategies.filtration", True),
         "curves": _curves(run),
-        "evaluation": _evaluation(run, real, made),
-        **tally([row for row in real if row["split"] == "train"], made),
+        "evaluation": _evaluation(run, real, tallies["counts"]["kept"]),
+        **tallies,
     }
     room, sources = page.room_left(content), _possible_sources(run, real)
     content |= choose_clips(made, sources, run.path(SYNTHETIC), run.settings.seed, room)
@@ -41,10 +44,11 @@ def write_report(run: Run) -> None:
     write_bytes(path, html)
     for notice in content["notices"]:
         ui.note(notice)
+    made_clips = sum(count for group, count in tallies["counts"].items() if group != "real")
     ui.summary(
         "Wrote the report",
         {
-            "Clips": f"{len(content['browsed'])} of {len(made)} to hear, "
+            "Clips": f"{len(content['browsed'])} of {made_clips} to hear, "
             f"{len(content['sample'])} to mark",
             "Time": ui.duration(time.monotonic() - started),
             "Page": f"{path} ({decimal(len(html))})",
@@ -56,17 +60,25 @@ def _summary(run: Run, stage: Stage) -> dict[str, Any]:
     return dict((run.record(stage) or {}).get("summary", {}))
 
 
-def _synthetic_rows(run: Run) -> list[Row]:
-    """The filter's rows, and any that were made since. Their paths all hold from synthetic/."""
-    rows: list[Row] = []
-    if run.is_done(FILTERED):
-        for name in ("manifest.jsonl", "rejected.jsonl"):
-            rows += read_jsonl(run.path(FILTERED) / name)
-    if _summary(run, SYNTHETIC).get("clips", 0) > len(rows):
-        judged = {row["id"] for row in rows}
-        every = read_jsonl(run.path(SYNTHETIC) / "manifest.jsonl")
-        rows += [row for row in every if row["id"] not in judged]
-    return rows
+class _SyntheticRows:
+    """The filter's rows, and any that were made since. Their paths all hold from synthetic/.
+
+    They are read anew for each pass, so that memory does not grow with the clips.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def __iter__(self) -> Iterator[Row]:
+        run, judged = self._run, 0
+        if run.is_done(FILTERED):
+            for name in ("manifest.jsonl", "rejected.jsonl"):
+                for row in stream_jsonl(run.path(FILTERED) / name):
+                    judged += 1
+                    yield row
+        if _summary(run, SYNTHETIC).get("clips", 0) > judged:
+            every = stream_jsonl(run.path(SYNTHETIC) / "manifest.jsonl")
+            yield from itertools.islice(every, judged, None)
 
 
 def _possible_sources(run: Run, real: list[Row]) -> list[Row]:
@@ -102,14 +114,13 @@ def _curves(run: Run) -> list[Row]:
     return curves
 
 
-def _evaluation(run: Run, real: list[Row], made: list[Row]) -> Row | None:
+def _evaluation(run: Run, real: list[Row], kept: int) -> Row | None:
     path = run.folder / "evaluation.json"
     if not path.exists():
         return None
     results = read_versioned(path)
     arms, shared = results["arms"], results["shared_speakers"]
-    added = sum(verdict_of(row) == "kept" for row in made)
-    added += sum(row["split"] == "extra" for row in real)
+    added = kept + sum(row["split"] == "extra" for row in real)
     key = run.key(FILTERED)
     has_slots = any(row["slots"] for row in real)
     metrics = list(METRICS) if has_slots else ["intent_accuracy"]
