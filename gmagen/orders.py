@@ -65,12 +65,14 @@ def limit_threads(count: int) -> Iterator[None]:
 
 
 def become_helper(parent: int) -> None:
+    import tqdm
     from joblib.externals.loky import process_executor
 
     # loky takes 300 MB of growth for a leak, and would restart the process and reload its models.
     process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The command gets Ctrl-C too, and ends this.
     ui.messages.quiet = True
+    tqdm.tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a kill would leak.
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
 
 

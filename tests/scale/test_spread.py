@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -12,7 +13,6 @@ import pytest
 from gmagen import cluster, workers
 from gmagen.files import read_json
 from gmagen.opening import open_run
-from gmagen.stages import synthesize
 from gmagen.tensors import read_tensors
 
 OUTPUT = ("synthetic", "filtered")
@@ -40,21 +40,31 @@ def has_ended(process):
         return True
 
 
-def test_a_helper_makes_the_same_clips(run, gmagen, alone, contents, monkeypatch):
-    expected, made_here, make = alone(16), [], synthesize._ShardMaker.__call__
+def test_a_helper_does_the_same_work(run, gmagen, alone, contents, corpus, monkeypatch):
+    expected, test = alone(16) | contents(run, "tokens"), corpus / "test.jsonl"
+    assert gmagen("evaluate", "--test", test, "--jobs", 1, "--run", "alone") is None
+    shutil.rmtree(run / "tokens")
+    start, work, done_here = workers.Job.start, workers.Job._work, Counter()
 
-    def make_last(maker, shard, labels):
-        """Or this process would do everything before the helper has started."""
-        deadline = time.monotonic() + 120
-        while len(list(run.glob("synthetic/shards/*.json"))) < 3 and time.monotonic() < deadline:
-            time.sleep(0.05)
-        made_here.append(shard.number)
-        return make(maker, shard, labels)
+    def start_together(job, *size):
+        """Or this process would do everything while its helper starts."""
+        start(job, *size)
+        for helper in job._helpers:
+            helper.submit(int).result()
 
-    monkeypatch.setattr(synthesize._ShardMaker, "__call__", make_last)
+    def work_slowly(job, arguments):
+        done_here[getattr(job._task, "func", job._task).__name__] += 1
+        time.sleep(0.3)
+        return work(job, arguments)
+
+    monkeypatch.setattr(workers.Job, "start", start_together)
+    monkeypatch.setattr(workers.Job, "_work", work_slowly)
     assert gmagen("run", "--n", 16, "--device", "cpu,cpu") is None
-    assert len(made_here) <= 1
-    assert contents(run, *OUTPUT) == expected
+    assert gmagen("evaluate", "--test", test, "--jobs", 2) is None
+    calls = {"_Describer": 2, "_ShardMaker": 4, "_ShardScorer": 4, "_Teacher": 6}
+    assert all(done_here[task] < count for task, count in calls.items()), done_here
+    assert contents(run, "tokens", *OUTPUT) == expected
+    assert contents(run, "evaluation") == contents(run.parent / "alone", "evaluation")
 
 
 def helpers_of(command):
