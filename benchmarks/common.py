@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gmagen import audio
-from gmagen.files import write_bytes, write_jsonl
+from gmagen.files import stream_jsonl, write_bytes, write_jsonl
 from gmagen.records import Label, Utterance
 from gmagen.speech.voice import BANDS
 
@@ -44,6 +44,10 @@ def timed(*command: object) -> Cost:
 
 def gmagen(*arguments: object) -> Cost:
     return timed("-c", "from gmagen.cli import main; main()", *arguments)
+
+
+def audio_seconds(manifest: Path) -> float:
+    return sum(row["duration"] for row in stream_jsonl(manifest))
 
 
 def listen(judge: Path, manifest: Path, *options: object) -> dict[str, Any]:

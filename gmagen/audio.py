@@ -185,14 +185,18 @@ def speech_level(samples: np.ndarray) -> float:
 
 
 def trim(samples: np.ndarray) -> np.ndarray:
-    """Drop leading and trailing silence or steady noise, keeping a margin for soft consonants."""
+    return samples[speech_span(samples)]
+
+
+def speech_span(samples: np.ndarray) -> slice:
+    """Without leading and trailing silence or steady noise, bar a margin for soft consonants."""
     levels = levels_db(samples)
     peak, floor = levels.max(), np.percentile(levels, 5)
     # The cap protects clips with no silence at all, whose "floor" is quiet speech.
     threshold = min(max(peak - _SPEECH_RANGE_DB, floor + _NOISE_MARGIN_DB), peak - 20)
     loud = np.flatnonzero(levels > threshold)
     margin = int(_TRIM_MARGIN_S * RATE_HZ)
-    return samples[max(loud[0] * _WINDOW - margin, 0) : (loud[-1] + 1) * _WINDOW + margin]
+    return slice(max(int(loud[0]) * _WINDOW - margin, 0), (int(loud[-1]) + 1) * _WINDOW + margin)
 
 
 def read_speech(path: Path) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Every setting with its default, and how YAML files and flags change them."""
 
 import difflib
+import re
 from importlib import resources
 from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from gmagen.errors import GmagenError, raise_problems
 from gmagen.files import read_text
@@ -19,6 +20,9 @@ _BY_SIZE = "by default set by the size of the corpus"
 
 Flat = dict[str, Any]  # settings by dotted name, such as "l2t.steps"
 Precision = Literal["fp32", "bf16", "4bit"]
+Fusion = Literal["late", "mid", "early"]
+OWN_ENCODER = "encoder"  # the filter member that shares tokenizer.encoder
+VIEWS = (OWN_ENCODER, "mel", "mfcc", "group_delay", "gammatone", "constant_q", "wavelet_packets")
 
 
 def _setting(default: Any, description: str, **limits: Any) -> Any:
@@ -49,7 +53,7 @@ class CorpusSettings(Section):
 class TokenizerSettings(Section):
     codec: str = _setting("kyutai/mimi", "Mimi, EnCodec (or Meta's .th file) or SpeechTokenizer")
     codebooks: int | None = _setting(None, "by default 8 of EnCodec's, or all of another's", ge=2)
-    encoder: str = _setting("facebook/wav2vec2-base-960h", "for spans, the filter and evaluate")
+    encoder: str = _setting("facebook/wav2vec2-base-960h", "for spans and evaluate")
     encoder_layer: int = _setting(7, "the layer whose features are used", ge=1)
     dev_share: float = _setting(0.1, "held out when there is no dev file", gt=0, lt=1)
 
@@ -104,8 +108,25 @@ class SynthesisSettings(Section):
 
 class FilterSettings(Section):
     steps: int | None = _setting(None, _BY_SIZE, ge=0)
-    dev_reject_share: float = _setting(0.2, "lower keeps more clips, and errors", ge=0, lt=1)
+    members: list[str] = _setting(
+        ["openai/whisper-base@4", "openai/whisper-tiny@3"],
+        f"MODEL@LAYER, or {', '.join(VIEWS)}",
+        min_length=1,
+    )
+    fusion: Fusion = _setting("late", "late, mid or early")
+    budget_ms: float = _setting(15.0, "of one core, for each second of audio", gt=0)
+    precision: float = _setting(0.99, "on dev clips, half of them mislabelled", ge=0.5, le=1)
+    dev_reject_share: float = _setting(0.25, "lower keeps less clearly said clips", ge=0, lt=1)
+    input_reject_share: float = _setting(0.03, "the same, for `filter --input`", ge=0, lt=1)
     max_copy_similarity: float = _setting(0.95, "above this, a clip is a near-copy", gt=0, le=1)
+
+    @field_validator("members")
+    @classmethod
+    def _are_views(cls, names: list[str]) -> list[str]:
+        for name in names:
+            if name not in VIEWS and not re.fullmatch(r".+@[1-9]\d{0,3}", name):
+                raise ValueError(f"{name!r} is neither MODEL@LAYER nor one of {', '.join(VIEWS)}")
+        return list(dict.fromkeys(names))
 
 
 class EvaluationSettings(Section):
@@ -157,7 +178,15 @@ def anchor_paths(flat: Flat, folder: Path) -> Flat:
             is_local = value != AUTO and (path.is_dir() or path.suffix == ".th")
             if name in _PATHS or is_local:
                 anchored[name] = str(path)
+        elif name == "filter.members" and isinstance(value, list):
+            anchored[name] = [_anchor_member(str(member), folder) for member in value]
     return anchored
+
+
+def _anchor_member(member: str, folder: Path) -> str:
+    model, _, layer = member.rpartition("@")
+    path = (folder / Path(model).expanduser()).absolute()
+    return f"{path}@{layer}" if model and path.is_dir() else member
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:

@@ -19,6 +19,7 @@ from gmagen.hardware import fast_dtype
 # Without VNNI, two products are summed in 16 bits, which 8-bit weights would overflow.
 _WEIGHT_STEPS = 63
 _INPUT_STEPS = 255
+_ROUND_ROWS = 8  # oneDNN compiles a kernel for each new number of rows
 _CHUNK_FRAMES = 32
 
 Product = Callable[[Tensor, Tensor | None], nn.Module]  # from a weight [out, in] and a bias
@@ -66,7 +67,7 @@ class Int8Product(nn.Module):
             torch.from_numpy(levels),
             *(1.0, 0, self._weight, self._steps, self._zeros, None),
             *(1.0, 0, torch.float32, "none", [], ""),
-        )
+        )[: len(flat)]
         _restore(sums.numpy(), lows, steps, self._sums, self._bias)
         return sums.unflatten(0, rows.shape[:-1])
 
@@ -75,7 +76,8 @@ class Int8Product(nn.Module):
 def _quantise(
     values: np.ndarray, rows: int, width: int, stride: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    levels = np.empty((rows, width), np.uint8)
+    levels = np.empty((-(-rows // _ROUND_ROWS) * _ROUND_ROWS, width), np.uint8)
+    levels[rows:] = 0
     lows, steps = np.empty(rows, np.float32), np.empty(rows, np.float32)
     for row in range(rows):
         window, out = values[row * stride : row * stride + width], levels[row]
@@ -84,7 +86,7 @@ def _quantise(
         for at in range(width):
             highest, lowest = max(highest, bits[at]), max(lowest, np.uint32(bits[at]))
         low, high = np.uint32(lowest).view(np.float32), np.int32(highest).view(np.float32)
-        step = np.float32(max(high - low, 1e-20) / _INPUT_STEPS)
+        step = np.float32(np.maximum(high - low, 1e-20) / _INPUT_STEPS)
         # Zero falls on a level, as most outputs of a GELU are close to it.
         zero, scale = np.float32(np.floor(-low / step)), np.float32(1) / step
         for at in range(width):
@@ -114,10 +116,12 @@ class _Convolution(nn.Module):
     def __init__(self, conv: nn.Conv1d, product: Product) -> None:
         super().__init__()
         self._size, self._stride = conv.kernel_size[0], conv.stride[0]
+        self._padding = int(conv.padding[0])
         self._product = product(conv.weight.mT.flatten(1), conv.bias)
 
     def forward(self, channels: Tensor) -> Tensor:
-        return self._product(_windows(channels, self._size, self._stride)).T[None]
+        padded = _pad_frames(channels, (self._padding, self._padding))
+        return self._product(_windows(padded, self._size, self._stride)).T[None]
 
 
 class _Upsampling(nn.Module):
@@ -139,19 +143,22 @@ class _GroupedConvolution(nn.Module):
     def __init__(self, conv: nn.Conv1d) -> None:
         super().__init__()
         self._dtype = fast_dtype(conv.weight.device)
-        self._padding = int(conv.padding[0])
-        self._shape = ([0, 0], [1, *conv.stride], [1, *conv.dilation], conv.groups)
+        self._padding, self._size = int(conv.padding[0]), conv.kernel_size[0]
+        (self._stride,) = conv.stride
+        self._shape = ([0, 0], [1, self._stride], [1, 1], conv.groups)
         weight = conv.weight[:, :, None].to(self._dtype)
         self._weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *self._shape)
         self._bias = None if conv.bias is None else conv.bias.to(self._dtype)
 
     def forward(self, channels: Tensor) -> Tensor:
         # oneDNN's own padding is a hundred times slower on a clip shorter than the kernel.
-        padded = _pad_frames(channels.to(self._dtype), (self._padding, self._padding))
+        length = channels.shape[2] + 2 * self._padding
+        spare = -length % (4 * _ROUND_ROWS)
+        padded = _pad_frames(channels.to(self._dtype), (self._padding, self._padding + spare))
         rows = padded[:, :, None].contiguous(memory_format=torch.channels_last)
         return torch.ops.mkldnn._convolution_pointwise(
             rows, self._weight, self._bias, *self._shape, "none", [], ""
-        )[:, :, 0].to(channels.dtype)
+        )[:, :, 0, : (length - self._size) // self._stride + 1].to(channels.dtype)
 
 
 class ChunkedFrontEnd(nn.Module):
@@ -204,12 +211,13 @@ def speed_up(model: nn.Module, product: Product) -> None:
 def _stand_in(layer: nn.Module, product: Product) -> nn.Module | None:
     if isinstance(layer, nn.Linear):
         return product(layer.weight.detach(), layer.bias)
-    if not isinstance(layer, nn.Conv1d | nn.ConvTranspose1d):
+    if not isinstance(layer, nn.Conv1d | nn.ConvTranspose1d) or layer.dilation != (1,):
         return None
-    is_plain = (layer.groups, layer.dilation, layer.padding) == (1, (1,), (0,))
     if isinstance(layer, nn.Conv1d):
-        return _Convolution(layer, product) if is_plain else _GroupedConvolution(layer)
-    doubles = is_plain and layer.kernel_size[0] == 2 * layer.stride[0]
+        return _Convolution(layer, product) if layer.groups == 1 else _GroupedConvolution(layer)
+    doubles = (layer.groups, layer.padding) == (1, (0,)) and layer.kernel_size[
+        0
+    ] == 2 * layer.stride[0]
     return _Upsampling(layer, product) if doubles else None
 
 

@@ -14,7 +14,8 @@ SHARD_CLIPS = 128
 TOKEN_SHARD_CLIPS = 32  # Slow work in small pieces, so that a small corpus spreads evenly too.
 
 # Rough seconds of one core's work. They only decide whether helpers repay their start-up.
-TOKENIZE_S_PER_AUDIO_S, SYNTHESIZE_S_PER_CLIP, ENCODE_S_PER_CLIP = 0.1, 0.03, 0.1
+TOKENIZE_S_PER_AUDIO_S, SYNTHESIZE_S_PER_CLIP = 0.08, 0.04
+SCORE_S_PER_CLIP, ENCODE_S_PER_CLIP, MEMBER_S = 0.03, 0.07, 30.0
 
 
 @dataclass(frozen=True)

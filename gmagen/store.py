@@ -28,12 +28,18 @@ TOKENS = Stage("tokens", "tokenize", ("tokenizer", "units"))
 L2T = Stage("l2t", "train-l2t", ("l2t", "strategies.reduced"), (TOKENS,))
 T2A = Stage("t2a", "train-t2a", ("t2a", "strategies.reduced"), (TOKENS,))
 SYNTHETIC = Stage("synthetic", "synthesize", ("synthesis", "strategies.vary_source"), (L2T, T2A))
-LISTENER = Stage("listener", "filter", ("filter.steps",), (TOKENS,))
+LISTENER = Stage(
+    "listener",
+    "filter",
+    ("filter.steps", "filter.members", "filter.fusion", "filter.budget_ms"),
+    (TOKENS,),
+)
 FILTERED = Stage("filtered", "filter", ("filter", "strategies.filtration"), (SYNTHETIC, LISTENER))
 STAGES = (TOKENS, L2T, T2A, SYNTHETIC, LISTENER, FILTERED)
 
 # A file's content is an input instead of its path, so that a run can move. The others save memory.
 _NOT_IN_RECIPE = {"l2t.prompts", "units.centroids", "l2t.checkpointing", "synthesis.batch_size"}
+_NOT_IN_RECIPE |= {"filter.input_reject_share"}  # It shapes no stage.
 
 
 def write_versioned(path: Path, content: dict[str, Any]) -> None:

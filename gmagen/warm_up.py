@@ -33,7 +33,9 @@ def synthesize(run: Run, count: int | None) -> AbstractContextManager[None]:
 def filter_clips(run: Run) -> AbstractContextManager[None]:
     made = (run.record(SYNTHETIC) or {}).get("summary", {}).get("clips", 0)
     clips = shards.clips_without_a_file(run.path(LISTENER) / "scores", made)
-    return _start(run, "filter", clips / shards.SHARD_CLIPS, clips * shards.ENCODE_S_PER_CLIP)
+    members = 0 if run.is_fresh(LISTENER) or not made else len(run.settings.filter.members)
+    cost_s = clips * shards.SCORE_S_PER_CLIP + members * shards.MEMBER_S
+    return _start(run, "filter", max(clips / shards.SHARD_CLIPS, members), cost_s)
 
 
 def _start(run: Run, stage: str, count: float, cost_s: float) -> AbstractContextManager[None]:

@@ -5,7 +5,6 @@ import pytest
 
 from gmagen.files import write_jsonl
 from gmagen.quality.metrics import gains, scores, tally
-from gmagen.quality.verdicts import label_faults
 from gmagen.records import Label, Slot
 
 
@@ -53,13 +52,3 @@ def test_score_reads_slurp_rows_and_counts_strays(gmagen, tmp_path, capsys):
     assert gmagen("score", tmp_path / "gold", tmp_path / "guess", "--json") is None
     figures = json.loads(capsys.readouterr().out)
     assert (figures["slu_f1"], figures["coverage"], figures["unmatched_predictions"]) == (1, 0.5, 1)
-
-
-def test_each_kind_of_label_fault_is_named():
-    assert label_faults(label("a=1", "b=2"), label("b=2", "a=1")) == []
-    assert label_faults(label("a=1", "b=2"), label("a=3", "c=4", intent="z")) == [
-        "wrong intent: heard z",
-        "wrong slot: a 1 heard as 3",
-        "missing slot: b 2",
-        "extra slot: c 4",
-    ]

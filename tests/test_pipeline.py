@@ -19,6 +19,10 @@ def synthetic(run):
     return read_jsonl(run / "synthetic/manifest.jsonl")
 
 
+def failing(reasons):
+    return {"passed": not reasons, "reasons": reasons}
+
+
 def judged(run):
     rows = [
         row
@@ -178,13 +182,15 @@ def test_listed_labels_are_voiced_and_unknown_words_refused(run, gmagen, tmp_pat
 
 def test_keep_retries_the_planned_labels(run, gmagen, monkeypatch):
     planned = [Label.from_json(row) for row in synthetic(run)[:6]]
-    monkeypatch.setattr(filter_stage, "reasons", lambda row, *_: ["odd"] * (row["index"] % 2))
+    monkeypatch.setattr(
+        filter_stage, "verdict", lambda row, *_: failing(["odd"] * (row["index"] % 2))
+    )
     assert gmagen("run", "--keep", 6) is None
     kept = [Label.from_json(row) for row in read_jsonl(run / "filtered/manifest.jsonl")]
     assert sorted(map(str, kept)) == sorted(map(str, planned))
 
 
 def test_keep_names_a_label_that_never_passes(run, gmagen, monkeypatch):
-    monkeypatch.setattr(filter_stage, "reasons", lambda *_: ["unclear"])
+    monkeypatch.setattr(filter_stage, "verdict", lambda *_: failing(["unclear"]))
     planned = Label.from_json(synthetic(run)[0])
     assert f"{planned} (unclear)" in gmagen("run", "--keep", 1)

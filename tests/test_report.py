@@ -94,7 +94,9 @@ def test_run_ends_with_the_report(run, gmagen):
 
 
 def test_a_run_that_keeps_too_few_still_gets_its_report(run, gmagen, monkeypatch):
-    monkeypatch.setattr(filter_stage, "reasons", lambda *_: ["unclear"])
+    monkeypatch.setattr(
+        filter_stage, "verdict", lambda *_: {"passed": False, "reasons": ["unclear"]}
+    )
     assert "Kept 0 of 1" in gmagen("run", "--keep", 1)
     assert content_of(run)["reasons"] == [["unclear", 12]]
 
@@ -270,6 +272,7 @@ def played(tab, action):
 def test_clips_are_filtered_and_played_beside_their_sources(run, show):
     wrong = clip("paint", ("colour", "red"), ("room", "hall"), reasons=["wrong slot: room hall"])
     wrong["sources"] = ["train3", "train4"]
+    wrong["filter"]["votes"] = {"mel": True, "<b>x@4": False}
     pretend_filtered(
         run, [clip("stop"), clip("paint"), clip("stop", reasons=["unclear"]), wrong], 3
     )
@@ -280,8 +283,10 @@ def test_clips_are_filtered_and_played_beside_their_sources(run, show):
     expect(listed).to_have_count(2)
     tab.select_option("#intent", "paint")
     expect(listed).to_have_count(1)
-    for text in ("wrong slot: room hall", "0.12500", "loft", "train3", "train4"):
+    for text in ("wrong slot: room hall", "0.12500", "loft", "train3", "✓ mel", "✗ <b>x@4"):
         expect(detail).to_contain_text(text)
+    expect(tab.locator("#keep tr", has_text="1 of 2")).to_contain_text("100%")
+    expect(tab.locator("#keep tr", has_text="<b>x@4")).to_contain_text("0/1")
     assert detail.locator("img").evaluate_all("all => all.map(i => i.naturalHeight)") == [128] * 3
 
     picture, span = detail.locator("img").first, detail.locator(".spans button").nth(1)

@@ -5,12 +5,10 @@ import pytest
 import soundfile
 import torch
 
-from gmagen.files import digest, read_jsonl, write_jsonl
+from gmagen.files import read_jsonl, write_jsonl
 from gmagen.models.relay import Relay
 from gmagen.models.remix import Remixer
-from gmagen.quality.verdicts import Limits, reasons
 from gmagen.records import CARRIER, Label, Slot, Span
-from gmagen.tensors import read_tensors
 
 
 def memory_of(takes):
@@ -59,8 +57,10 @@ def test_remixed_frames_say_their_label_even_for_a_value_that_nobody_said():
         for value in values
         for said in [["", *value.split()]]
     ]
-    remixer, heard = Remixer(clips, 1, random.Random(0)), set()
-    for frames, label in (remixer.draw() for _ in range(200)):
+    numbers = {word: number for number, word in enumerate(words)}
+    remixer, heard = Remixer(clips, 1, numbers, random.Random(0)), set()
+    for frames, label, said in (remixer.draw() for _ in range(200)):
+        assert said.tolist() == frames.tolist()
         text = " ".join(words[number] for number in frames).strip()
         assert text == " ".join(slot.value for slot in label.slots)
         heard.add(text)
@@ -92,26 +92,3 @@ def test_a_corpus_with_no_slots_goes_through_every_stage(gmagen, corpus, configu
         assert soundfile.info(folder / row["audio"]).duration == pytest.approx(row["duration"])
     rejected = read_jsonl(tmp_path / "gmagen-run/filtered/rejected.jsonl")
     assert not any("unclear" in reason for row in rejected for reason in row["filter"]["reasons"])
-
-
-def test_evaluate_reuses_the_features_that_the_filter_kept(run, gmagen, corpus, configure):
-
-    def kept():
-        return [key for path in run.glob("features/*/*.safetensors") for key in read_tensors(path)]
-
-    assert set(kept()) == {digest(path.read_bytes()) for path in run.glob("synthetic/*/*/*.wav")}
-    configure(strategies={"filtration": False})
-    assert gmagen("filter") is None
-    assert gmagen("evaluate", "--test", corpus / "test.jsonl") is None
-    assert len(kept()) == len(set(kept())) == 12 + 30 + 8  # synthetic, classical and test
-
-
-@pytest.mark.parametrize(
-    ("copied_share", "confidence", "passes"),
-    [(0.5, 0.1, True), (0.5, 0.001, False), (0, 0.1, False)],
-)
-def test_a_copied_command_gets_the_benefit_of_mild_doubt(copied_share, confidence, passes):
-    row = Label("go").to_json() | {"largest_share": copied_share, "misread_pieces": 0}
-    scores = {"heard": Label("stop").to_json(), "confidence": confidence}
-    found = reasons(row, scores | {"seconds": 1, "copy_similarity": 0}, Limits(0.9, 0.95, 2))
-    assert found == ([] if passes else ["wrong intent: heard stop"])

@@ -21,6 +21,7 @@ from gmagen.commands.options import (
     SkipBad,
     Voices,
     corpus_flags,
+    corpus_with,
     open_with,
 )
 from gmagen.commands.setup import Preset
@@ -128,6 +129,13 @@ def synthesize(
 
 @app.command("filter")
 def filter_clips(
+    source: Annotated[
+        Path | None,
+        Option("--input", metavar="DATA", help="Filter this labelled audio instead of the run's."),
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Where --input's rows go.")] = None,
+    layout: Format = None,
+    skip_bad: SkipBad = False,
     run: RunFolder = None,
     config: Config = None,
     seed: Seed = None,
@@ -138,7 +146,14 @@ def filter_clips(
 ) -> None:
     """List the clips that say their label, and why the others fail. Deletes nothing."""
     spread: dict[str, Any] = {"jobs": jobs, "part": part, "cluster": cluster}
+    if (source is None) != (out is None):
+        raise GmagenError("--input and --out go together.")
     with open_with(config, run=run, seed=seed, device=device, **spread) as opened:
+        if source and out:
+            from gmagen.stages.filter_input import filter_input
+
+            filter_input(opened, source, out, corpus_with(opened.settings.corpus, layout, skip_bad))
+            return
         from gmagen import warm_up
 
         with warm_up.filter_clips(opened):

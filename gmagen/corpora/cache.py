@@ -61,3 +61,15 @@ class Budget:
             )
         if self._members > MAX_MEMBERS:
             raise GmagenError(f"{self._source} holds more than the limit of {MAX_MEMBERS:,} files.")
+
+
+def lasting_path(source: Path, name: str, folder: Path) -> tuple[str, bool]:
+    """How a manifest in `folder` names a clip, and whether the clip must be copied there.
+
+    Clips in the cache are, under `name`, so that the manifest outlives it.
+    """
+    source, home = source.parent.resolve() / source.name, folder.resolve()
+    if source.is_relative_to(cache_root()):
+        return f"audio/{name}{source.suffix}", True
+    path = os.path.relpath(source, home) if source.drive == home.drive else source
+    return Path(path).as_posix(), False

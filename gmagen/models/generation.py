@@ -86,7 +86,8 @@ class _Draft:
 
     def script(self) -> Script:
         if self._model.spec.spans:
-            return Script(self.label, self.pieces)
+            is_quoted = bool(self._quotes) and self._quotes[0][0] is not None
+            return Script(self.label, self.pieces, is_quoted)
         return plain_script(self.label, self.pieces[0])
 
 

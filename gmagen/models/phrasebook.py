@@ -5,18 +5,19 @@ word a sentence, and its tokens for those would be voiced as other words or as a
 """
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import torch
 
 from gmagen.models.memory import Memory
-from gmagen.models.script import Piece, carrier_places, parts_of
+from gmagen.models.script import Piece, Script, carrier_places, parts_of
 from gmagen.models.t2a import voice_distances
 from gmagen.records import Label
 
 _OFFERS = 3
 _CLIPS_TRIED = 12
 _COMMON_TAKES, _COMMON_SHARE = 8, 0.01  # of the clips
+_RECURRING_TAKES, _FORMULAIC_SHARE = 3, 0.4
 
 # For each part of a label, its pieces, or None where the LM writes its own.
 Quote = list[list[Piece] | None]
@@ -25,6 +26,22 @@ _Take = tuple[int, list[Piece]]  # a clip's number in the memory, and a part of 
 
 def _shape(label: Label) -> tuple[str, ...]:
     return (label.intent, *(slot.type for slot in label.slots))
+
+
+def _formulaic_intents(scripts: list[Script]) -> set[str]:
+    """Those whose speech is largely slot words that recur, with little but glue between them.
+
+    Their carriers are better chosen piece by piece, as ones that were said beside the same words.
+    """
+    lengths: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for script in scripts:
+        for part, pieces in zip(parts_of(script.label), script.pieces, strict=True):
+            lengths[script.label.intent, part.word].append(sum(map(len, pieces)))
+    spoken, recurring = Counter[str](), Counter[str]()
+    for (intent, word), takes in lengths.items():
+        spoken[intent] += sum(takes)
+        recurring[intent] += sum(takes) if word and len(takes) >= _RECURRING_TAKES else 0
+    return {intent for intent in spoken if recurring[intent] > _FORMULAIC_SHARE * spoken[intent]}
 
 
 class Phrasebook:
@@ -40,6 +57,7 @@ class Phrasebook:
             for part, pieces in zip(parts_of(script.label), script.pieces, strict=True):
                 if part.word:
                     words[part.word].append((clip, pieces))
+        self._formulaic = _formulaic_intents(self._scripts)
         common = max(_COMMON_TAKES, _COMMON_SHARE * len(self._scripts))
         self._rare = {word: takes for word, takes in words.items() if len(takes) < common}
 
@@ -64,6 +82,8 @@ class Phrasebook:
 
     def _wording(self, label: Label, voices: list[int], rng: random.Random) -> Quote:
         """The carriers of one recorded sentence or, for a new order of slots, of several."""
+        if label.slots and label.intent in self._formulaic:
+            return [None] * (len(label.slots) + 1)
         if sentences := self._sentences.get(_shape(label)):
             if not label.slots:
                 return [self._crossed(sentences, rng)]

@@ -43,6 +43,7 @@ def is_word(name: str) -> bool:
 class Script:
     label: Label  # slots in spoken order
     pieces: list[list[Piece]]  # for each part: one for a word, any number for a carrier
+    is_quoted: bool = False  # whether its carriers are recorded ones, to be kept as they are
 
     def flat(self) -> list[Piece]:
         return [piece for part in self.pieces for piece in part]

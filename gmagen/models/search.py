@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gmagen.models.memory import NOTHING, Memory
-from gmagen.models.script import Piece, Script, is_word
+from gmagen.models.script import Script, is_word
 from gmagen.models.t2a import TokenToAudio, voice_distances
 
 _BEAM = 20
@@ -61,12 +61,11 @@ class Search:
         lengths = torch.tensor([len(piece) for pieces in utterances for piece in pieces])
         counts = [len(pieces) for pieces in utterances]
         split = (values.split(counts) for values in (logits, queries, lengths))
-        return [self._reading(*values) for values in zip(utterances, *split, strict=True)]
+        return [self._reading(*values) for values in zip(scripts, *split, strict=True)]
 
-    def _reading(
-        self, pieces: list[Piece], logits: Tensor, queries: Tensor, lengths: Tensor
-    ) -> Reading:
+    def _reading(self, script: Script, logits: Tensor, queries: Tensor, lengths: Tensor) -> Reading:
         """Tokens that the memory holds mean what they meant there, however rare that is."""
+        pieces, keeps_wording = script.flat(), script.is_quoted
         meanings, quoted = logits.argmax(1).tolist(), []
         found = [set(), *(self._runs_of.get(tuple(piece), set()) for piece in pieces), set()]
         for at, (before, runs, after) in enumerate(zip(found, found[1:], found[2:], strict=False)):
@@ -74,8 +73,9 @@ class Search:
             runs = {run for run in runs if run - 1 in before or run + 1 in after} or runs
             if options := sorted({self._meaning_of[run] for run in runs}):
                 meanings[at] = options[int(logits[at, options].argmax()) if options[1:] else 0]
-            if is_word(self.memory.meanings[meanings[at]]):
-                runs = set()  # Any take of a word says the same.
+            # Any take of a word says the same.
+            if not keeps_wording or is_word(self.memory.meanings[meanings[at]]):
+                runs = set()
             quoted.append(sorted(run for run in runs if self._meaning_of[run] == meanings[at]))
         return Reading(torch.tensor(meanings), queries, lengths, quoted)
 

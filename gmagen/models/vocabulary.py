@@ -21,16 +21,24 @@ class Vocabulary:
     def __init__(self, tokens: list[str]) -> None:
         self.tokens = tokens
         self._numbers = {token: number for number, token in enumerate(tokens)}
+        self._kinds = torch.tensor(
+            [[token.startswith(kind) for token in tokens] for kind in (_INTENT, _TYPE, _TEXT)]
+        )
 
     @classmethod
-    def of(cls, labels: list[Label]) -> "Vocabulary":
-        """A word seen once is spelt out, which teaches the model to spell words never seen."""
+    def of(cls, labels: list[Label], spelling: bool = True) -> "Vocabulary":
+        """With `spelling`, a word seen once is spelt out, which teaches spelling unseen ones."""
         slots = [slot for label in labels for slot in label.slots]
         words = Counter(chunk for slot in slots for chunk in _chunks(slot.value))
         tokens = {_INTENT + label.intent for label in labels} | {_TYPE + s.type for s in slots}
-        tokens |= {_TEXT + word for word, count in words.items() if count > 1}
-        tokens |= {_TEXT + letter for word, count in words.items() if count == 1 for letter in word}
+        for word, count in words.items():
+            tokens |= {_TEXT + text for text in (word if spelling and count == 1 else [word])}
         return cls(["end", "unknown", *sorted(tokens)])
+
+    def words(self) -> list[str]:
+        """For each token, its text as `Slot.words` would give it, or "" if it is not text."""
+        texts = (token.partition(_TEXT) for token in self.tokens)
+        return ["" if before else text.strip().lower() for before, _, text in texts]
 
     def encode(self, label: Label) -> list[int]:
         """Slots are sorted, as a manifest's order need not be the spoken one."""
@@ -55,10 +63,7 @@ class Vocabulary:
 
     def allowed_next(self, previous: Tensor, first: bool) -> Tensor:
         """[rows, tokens]: what may follow, so that every sequence is a label."""
-        intents, types, texts = (
-            torch.tensor([token.startswith(kind) for token in self.tokens], device=previous.device)
-            for kind in (_INTENT, _TYPE, _TEXT)
-        )
+        intents, types, texts = self._kinds.to(previous.device)
         if first:
             return intents.expand(len(previous), -1)
         ends = torch.arange(len(self.tokens), device=previous.device) == END

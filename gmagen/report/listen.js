@@ -15,7 +15,7 @@ function scoresOf({ filter, largest_share }) {
 
 // Draws a clip, and returns what plays it and each of its sources.
 function showClip(clip) {
-  const { reasons = [], heard, nearest_real } = clip.filter;
+  const { reasons = [], votes = {}, heard, nearest_real } = clip.filter;
   const ids = [...new Set([...clip.sources, ...(clip.kinds.includes("near-copy") ? [nearest_real] : [])])];
   const held = ids.filter((id) => sources.has(id)).map((id) => sources.get(id));
   const others = ids.filter((id) => !sources.has(id));
@@ -35,6 +35,9 @@ function showClip(clip) {
     html("div", { class: "summary" }, html("div", {}, badge(clip.verdict), labelOf(clip)), scoresOf(clip)),
     reasons.length > 0 && html("ul", { class: "reasons" }, reasons.map((text) => html("li", {}, text))),
     misheard && html("div", { class: "heard" }, html("span", { class: "muted" }, "The filter heard"), labelOf(heard)),
+    Object.keys(votes).length > 0 && html("div", { class: "votes" }, html("span", { class: "muted" }, "Votes"),
+      Object.entries(votes).map(([name, agrees]) =>
+        html("span", { class: `badge ${agrees ? "kept" : "rejected"}` }, agrees ? "✓ " : "✗ ", theirs(name)))),
     views[0],
     html("div", { class: "sources" }, views.slice(1),
       others.length > 0 && muted("Sources that this page does not hold: ", others.map(isolated).join(", "))));

@@ -16,7 +16,22 @@ function showKeepRates() {
     shareCard("Kept, by slot type", rates("types", lowest), "good"),
     run.tables.types.rows.length > 0 &&
       shareCard("Kept, by number of slots", rates("lengths", ORDERS.get("name")), "good"),
-    shareCard("Reasons among rejected clips", run.reasons.map((pair) => [...pair, run.counts.rejected]), "bad"));
+    shareCard("Reasons among rejected clips", run.reasons.map((pair) => [...pair, run.counts.rejected]), "bad"),
+    run.ballots.length > 0 && voteCards());
+}
+
+// Members that err on different clips leave few in the top row and the bottom one.
+function voteCards() {
+  const clips = (test) => run.ballots.filter(test).reduce((sum, ballot) => sum + ballot.clips, 0);
+  const members = run.ballots[0].votes.map(([name]) => name);
+  const all = clips(() => true);
+  const agreeing = ({ votes }) => votes.filter(([, agrees]) => agrees).length;
+  return [
+    shareCard("Heard the label, by member", members.map((name, at) =>
+      [name, clips(({ votes }) => votes[at][1]), all]), "good"),
+    shareCard("Clips, by how many members were right", [...Array(members.length + 1).keys()].map((number) =>
+      [`${number} of ${members.length}`, clips((ballot) => agreeing(ballot) === number), all]), "good"),
+  ];
 }
 
 // Two plots, as a stage's dev error need not be in the units of its loss.

@@ -1,4 +1,4 @@
-"""Counts over every clip of a run: coverage, keep rates and reasons."""
+"""Counts over every clip of a run: coverage, keep rates, reasons and votes."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -27,6 +27,7 @@ def tally(real: list[Row], made: Iterable[Row]) -> Row:
     labels: dict[str, set[int]] = {group: set() for group in _GROUPS}  # hashes, to save memory
     names = {kind: {group: Counter[Name]() for group in _GROUPS} for kind in _NAMES}
     reasons: Counter[str] = Counter()
+    ballots = Counter[tuple[tuple[str, bool], ...]]()
     for group, row in chain((("real", r) for r in real), ((verdict_of(r), r) for r in made)):
         clips[group] += 1
         seconds[group] += row["seconds" if group == "real" else "duration"]
@@ -35,6 +36,8 @@ def tally(real: list[Row], made: Iterable[Row]) -> Row:
             names[kind][group].update(names_in(row))
         if group == "rejected":
             reasons.update(reason_kinds(row))
+        if votes := row.get("filter", {}).get("votes"):
+            ballots[tuple(votes.items())] += 1
     # Until the filter has run, the clips that were made stand in for those that it would keep.
     usable = "kept" if clips["kept"] or clips["rejected"] else "unfiltered"
     return {
@@ -45,6 +48,7 @@ def tally(real: list[Row], made: Iterable[Row]) -> Row:
         "labels": len(labels[usable]),
         "new_labels": len(labels[usable] - labels["real"]),
         "reasons": reasons.most_common(),
+        "ballots": [{"votes": votes, "clips": count} for votes, count in ballots.items()],
         "tables": {kind: _table(counts, usable) for kind, counts in names.items()},
     }
 

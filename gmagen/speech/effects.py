@@ -62,7 +62,12 @@ def _perturb(samples: np.ndarray, rng: np.random.Generator, strength: float) -> 
     # Pitch and rate move together: parting them needs `change_tempo`, which blurs words.
     samples = change_speed(samples, np.exp(strength * rng.uniform(-1, 1) * _MAX_LOG_SPEED))
     samples = equalise(samples, _smooth_gains_db(rng, strength * _CHANNEL_DB))
+    return add_noise(samples, rng.uniform(*_SNR_RANGE_DB) - 20 * np.log10(strength), rng)
+
+
+def add_noise(samples: np.ndarray, snr_db: float, rng: np.random.Generator) -> np.ndarray:
+    """Steady noise of a random colour, between white and pink."""
     colour_db = _smooth_gains_db(rng, _CHANNEL_DB) - np.linspace(0, rng.uniform(0, 25), BANDS)
     noise = equalise(rng.standard_normal(len(samples), np.float32), colour_db)
-    level = strength * audio.speech_level(samples) * 10 ** (-rng.uniform(*_SNR_RANGE_DB) / 20)
+    level = audio.speech_level(samples) * 10 ** (-snr_db / 20)
     return samples + noise * np.float32(level / noise.std())

@@ -1,5 +1,6 @@
 """The tokenized corpus, as later stages read it from the run folder."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,6 +44,10 @@ class Corpus:
     @cached_property
     def has_slots(self) -> bool:
         return any(clip.label.slots for clip in self.train + self.extra)
+
+    @cached_property
+    def word_takes(self) -> Counter[str]:
+        return Counter(span.word for clip in self.material for span in clip.spans if span.word)
 
     def aligned_dev(self, limit: int) -> list[Clip]:
         return at_most([clip for clip in self.dev if clip.spans], limit)
@@ -97,10 +102,8 @@ def read_corpus(run: Run) -> Corpus:
             shard = read_tensors(next(paths))
         utterance = Utterance(row["id"], Path(row["audio"]), Label.from_json(row), row["speaker"])
         spans = [Span(*span) for span in row["spans"]]
-        streams = [
-            *(shard[f"{index}.{stream}"] for stream in STREAMS),
-            shard.get(f"{index}.samples"),
-        ]
+        streams: list[Any] = [shard[f"{index}.{stream}"] for stream in STREAMS]
+        streams.append(shard.get(f"{index}.samples"))
         splits[row["split"]].append(
             Clip(utterance, row["split"], row["audio_digest"], row["seconds"], spans, *streams)
         )

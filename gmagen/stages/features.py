@@ -1,4 +1,4 @@
-"""Encoder features of clips outside the corpus, kept so that filter and evaluate share them."""
+"""Encoder features of clips outside the corpus, kept so that evaluate computes each only once."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,28 +1,29 @@
-"""`gmagen filter`: score every synthetic clip, and list those that pass."""
+"""`gmagen filter`: score every clip, and list those that pass."""
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from gmagen import ui
 from gmagen.errors import GmagenError
-from gmagen.files import JsonlPages, digest, file_digest, jsonl_bytes, writing
-from gmagen.quality.verdicts import Limits, reasons
+from gmagen.files import JsonlPages, file_digest, jsonl_bytes, writing
+from gmagen.quality.verdicts import verdict
 from gmagen.records import Label
-from gmagen.shards import ENCODE_S_PER_CLIP, Backlog, Shard, plan_shards
+from gmagen.shards import SCORE_S_PER_CLIP, Backlog, Shard, plan_shards
 from gmagen.stages.corpus import Corpus, load_corpus
-from gmagen.stages.features import BYTES_PER_SECOND
-from gmagen.stages.scoring import Candidate, Scorer
-from gmagen.stages.train_listener import ensure_listener
+from gmagen.stages.scoring import Candidate, Scorer, Scores
+from gmagen.stages.train_listener import filter_limits
 from gmagen.store import FILTERED, LISTENER, SYNTHETIC, Run
 from gmagen.workers import Job
 
-_RUNAWAY_FACTOR = 1.5  # times the longest real clip
-_BYTES_PER_CLIP = 1500
-_MAX_FEATURE_BYTES = 2e9  # Kept for evaluate. They are larger than the clips, so not without end.
+KEPT, REJECTED = "manifest.jsonl", "rejected.jsonl"
+_BYTES_PER_CLIP = 3500
+_DAMAGED = "damaged: it changed after it was made, so `gmagen synthesize` will make it again"
 
 Row = dict[str, Any]
+Clips = Callable[[Shard], list[Candidate]]
 
 
 def filter_clips(run: Run) -> None:
@@ -31,113 +32,115 @@ def filter_clips(run: Run) -> None:
         judge.write()
 
 
-class Filter:
+class Judge:
     """Scores are kept by each clip's content, so a new threshold costs no model time."""
 
-    def __init__(self, run: Run, corpus: Corpus) -> None:
-        self._run, self._corpus, self._job = run, corpus, Job(run, _ShardScorer)
-        self._folder = run.path(SYNTHETIC)
+    def __init__(self, run: Run, corpus: Corpus, reject_share: float) -> None:
+        self._run, self._corpus, self._job = run, corpus, Job(run, Scorer)
+        self._reject_share = reject_share
         self._started = time.monotonic()
         self._scored_s = 0.0
-        self._room_s = _MAX_FEATURE_BYTES / BYTES_PER_SECOND
-        self._room_s /= run.lock.part.total if run.lock.part else 1
 
-    def score(self) -> bool:
+    def plan(self, cache: str, clips: int) -> list[Shard]:
+        """Trains the ensemble, if need be."""
+        run = self._run
+        self.limits = filter_limits(run, self._corpus, self._reject_share)
+        ui.announce(f"Filtering {clips} clips", clips * _BYTES_PER_CLIP)
+        return plan_shards(run.path(LISTENER) / cache, ".json", run.key(LISTENER), clips)
+
+    def score(self, shards: list[Shard], clips_of: Clips) -> bool:
         """Whether every clip now has its scores. If not, other parts have yet to end."""
-        run, manifest = self._run, self._folder / "manifest.jsonl"
-        self._made = run.require(SYNTHETIC)
-        if file_digest(manifest) != self._made.get("digest"):
-            raise _needs_remaking([str(manifest)])
-        self._limits = self._calibrate()
-        folder, key = run.path(LISTENER) / "scores", run.key(LISTENER)
-        self._shards = plan_shards(folder, ".json", key, self._made["clips"])
-        self._pages = JsonlPages(manifest, len(self._shards[0].indices))
-        backlog = Backlog(run, LISTENER, self._shards, self._lacking)
-        clip_s = self._made["audio_s"] / self._made["clips"]
-        feature_bytes = min(backlog.clips * clip_s, self._room_s) * BYTES_PER_SECOND
-        disk_bytes = self._made["clips"] * _BYTES_PER_CLIP + max(feature_bytes, 0)
-        ui.announce(f"Filtering {self._made['clips']} clips", disk_bytes)
-        backlog.start(self._job, ENCODE_S_PER_CLIP)
-        is_whole = backlog.clear("Filtering", self._job, self._inputs)
+
+        def lacking(shard: Shard) -> int:
+            known = shard.read() or {}
+            return sum(clip.key not in known for clip in clips_of(shard))
+
+        backlog = Backlog(self._run, LISTENER, shards, lacking)
+        backlog.start(self._job, SCORE_S_PER_CLIP)
+        is_whole = backlog.clear("Filtering", self._job, clips_of)
         self._scored_s += backlog.audio_s
         return is_whole
 
-    def judged(self) -> Iterator[Row]:
-        """Every synthetic row, with its verdict."""
-        for shard in self._shards:
-            known = shard.read()
-            for row in self._pages[shard.number]:
-                scores = known[_key(self._candidate(row))]
-                faults = reasons(row, scores, self._limits)
-                passed = not faults or not self._run.settings.strategies.filtration
-                verdict = {"passed": passed, "reasons": faults, **scores}
-                yield row | {"audio": f"../{SYNTHETIC.folder}/{row['audio']}", "filter": verdict}
-
-    def write(self) -> None:
-        run, folder, clips = self._run, self._run.path(FILTERED), self._made["clips"]
+    def write(self, rows: Iterable[Row], folder: Path) -> int:
+        """Sort judged rows into the folder's two manifests. Returns how many passed."""
         kinds: Counter[str] = Counter()
         contents: dict[bool, set[str]] = {True: set(), False: set()}
-        kept = 0
-        run.begin(FILTERED)
-        with writing(folder / "manifest.jsonl") as good, writing(folder / "rejected.jsonl") as bad:
-            for row in self.judged():
+        kept = clips = 0
+        with writing(folder / KEPT) as good, writing(folder / REJECTED) as bad:
+            for row in rows:
                 passed = row["filter"]["passed"]
                 (good if passed else bad).write(jsonl_bytes([row]))
-                kept += passed
+                kept, clips = kept + passed, clips + 1
                 contents[passed] |= _contents(row)
                 if not passed:
                     kinds.update({reason.partition(":")[0] for reason in row["filter"]["reasons"]})
-        run.finish(FILTERED, clips=clips, kept=kept, digest=self._made["digest"])
         lost = sorted(contents[False] - contents[True])
         elapsed_s = time.monotonic() - self._started
+        members = self._run.require(LISTENER)["members"]
         ui.summary(
             "Filtered",
             {
                 "Kept": f"{kept} of {clips} ({kept / clips:.0%})",
                 **{f"Rejected, {kind}": count for kind, count in kinds.most_common()},
                 **({"No clip kept for": ui.some(lost)} if lost else {}),
+                "Members": ", ".join(name for name, member in members.items() if member["chosen"]),
                 "Time": ui.speed(self._scored_s, elapsed_s) if self._scored_s else "scores reused",
-                "Manifest": folder / "manifest.jsonl",
+                "Manifest": folder / KEPT,
             },
         )
+        return kept
 
-    def _calibrate(self) -> Limits:
-        """Trains the listener, if need be."""
-        _, threshold = ensure_listener(self._run, self._corpus)
-        longest_s = max(clip.seconds for clip in self._corpus.material)
-        max_similarity = self._run.settings.filter.max_copy_similarity
-        return Limits(threshold, max_similarity, _RUNAWAY_FACTOR * longest_s)
 
-    def _candidate(self, row: Row) -> Candidate:
-        return Candidate(self._folder / row["audio"], row["wav_digest"], Label.from_json(row))
+def scores_of(shard: Shard, clips: list[Candidate]) -> list[Scores]:
+    known = shard.read() or {}
+    if changed := [str(clip.path) for clip in clips if clip.key not in known]:
+        raise GmagenError(f"{ui.some(changed, 3)} changed while in use. Run the command again.")
+    return [known[clip.key] for clip in clips]
 
-    def _lacking(self, shard: Shard) -> int:
-        clips = [self._candidate(row) for row in self._pages[shard.number]]
-        if lost := [str(clip.path) for clip in clips if file_digest(clip.path) != clip.content]:
+
+class Filter:
+    """Of a run's own clips."""
+
+    def __init__(self, run: Run, corpus: Corpus) -> None:
+        self._run, self._folder = run, run.path(SYNTHETIC)
+        self._judge = Judge(run, corpus, run.settings.filter.dev_reject_share)
+
+    def score(self) -> bool:
+        manifest = self._folder / "manifest.jsonl"
+        self._made = self._run.require(SYNTHETIC)
+        if file_digest(manifest) != self._made.get("digest"):
+            raise _needs_remaking([str(manifest)])
+        self._shards = self._judge.plan("scores", self._made["clips"])
+        self._pages = JsonlPages(manifest, len(self._shards[0].indices))
+        return self._judge.score(self._shards, lambda s: self._candidates(self._pages[s.number]))
+
+    def judged(self) -> Iterator[Row]:
+        """Every synthetic row, with its verdict."""
+        for shard in self._shards:
+            rows = self._pages[shard.number]
+            clips = self._candidates(rows)
+            for row, clip, scores in zip(rows, clips, scores_of(shard, clips), strict=True):
+                found = verdict(row, scores, self._judge.limits)
+                found["passed"] |= not self._run.settings.strategies.filtration
+                if clip.content != row["wav_digest"]:
+                    found |= {"passed": False, "reasons": [*found["reasons"], _DAMAGED]}
+                yield row | {"audio": f"../{SYNTHETIC.folder}/{row['audio']}", "filter": found}
+
+    def write(self) -> None:
+        run = self._run
+        run.begin(FILTERED)
+        kept = self._judge.write(self.judged(), run.path(FILTERED))
+        run.finish(FILTERED, clips=self._made["clips"], kept=kept, digest=self._made["digest"])
+
+    def _candidates(self, rows: list[Row]) -> list[Candidate]:
+        paths = [self._folder / row["audio"] for row in rows]
+        clips = [
+            Candidate(path, file_digest(path), Label.from_json(row))
+            for path, row in zip(paths, rows, strict=True)
+        ]
+        if lost := [str(clip.path) for clip in clips if not clip.content]:
             raise _needs_remaking(lost)
-        known = shard.read() or {}
-        return sum(_key(clip) not in known for clip in clips)
-
-    def _inputs(self, shard: Shard) -> tuple[list[Candidate], bool]:
-        rows = self._pages[shard.number]
-        self._room_s -= sum(row["duration"] for row in rows)
-        return [self._candidate(row) for row in rows], self._room_s >= 0
-
-
-class _ShardScorer:
-    def __init__(self, run: Run) -> None:
-        self._scorer = Scorer(run)
-
-    def __call__(self, shard: Shard, inputs: tuple[list[Candidate], bool]) -> tuple[int, float]:
-        (clips, keep_features), known = inputs, shard.read() or {}
-        todo = [clip for clip in clips if _key(clip) not in known]
-        scores = self._scorer.score(todo, keep_features) if todo else []
-        shard.write(known | dict(zip(map(_key, todo), scores, strict=True)))
-        return len(todo), sum(score.get("seconds", 0) for score in scores)
-
-
-def _key(clip: Candidate) -> str:
-    return digest([clip.content, clip.label.to_json()])
+        return clips
 
 
 def _needs_remaking(paths: list[str]) -> GmagenError:

@@ -44,7 +44,7 @@ def plan_labels(
 def _read_labels(path: Path, corpus: Corpus) -> list[Label]:
     intents = {clip.label.intent for clip in corpus.material}
     types = {slot.type for clip in corpus.material for slot in clip.label.slots}
-    words = {span.word for clip in corpus.material for span in clip.spans}
+    words = corpus.word_takes
 
     def parse(row: dict[str, Any], _place: str) -> Label:
         label = parse_label(row)

@@ -20,7 +20,7 @@ from gmagen.report.tallies import tally
 from gmagen.stages.data import require_tokens
 from gmagen.store import FILTERED, L2T, LISTENER, SYNTHETIC, T2A, TOKENS, Run, Stage, read_versioned
 
-_TRAINED = {L2T: "Label-to-token LM", T2A: "Token-to-audio LM", LISTENER: "Filter's listener"}
+_TRAINED = {L2T: "Label-to-token LM", T2A: "Token-to-audio LM", LISTENER: "Filter's first member"}
 
 
 def write_report(run: Run) -> None:

@@ -1,14 +1,13 @@
 """`gmagen split`."""
 
 import math
-import os
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 from gmagen import ui
 from gmagen.config import Settings
-from gmagen.corpora.cache import cache_root
+from gmagen.corpora.cache import lasting_path
 from gmagen.corpora.checks import Checked, check_clips, raise_bad_data, settle
 from gmagen.corpora.layouts import find_parts
 from gmagen.corpora.manifest import manifest_row
@@ -69,19 +68,13 @@ def _pooled(path: Path, utterances: list[Utterance], resplit: bool) -> list[Utte
 
 
 def _write(sides: Sides, out: Path) -> None:
-    """Clips in the cache are copied, so that the manifests outlive it."""
-    cache, home = cache_root(), out.resolve()
     copies: dict[str, Path] = {}
 
     def audio_of(clip: Checked) -> str:
-        source = clip.utterance.audio
-        source = source.parent.resolve() / source.name
-        if source.is_relative_to(cache):
-            copies[name := f"audio/{clip.audio_digest}{source.suffix}"] = source
-            return name
-        return Path(
-            os.path.relpath(source, home) if source.drive == home.drive else source
-        ).as_posix()
+        name, needs_copy = lasting_path(clip.utterance.audio, clip.audio_digest, out)
+        if needs_copy:
+            copies[name] = clip.utterance.audio
+        return name
 
     contents = {
         name: jsonl_bytes(manifest_row(clip.utterance, audio_of(clip)) for clip in side)

@@ -1,96 +1,141 @@
-"""The filter's judge. It learns from the user's clips alone, and is calibrated on dev."""
+"""The filter's ensemble. It learns from the user's clips alone, and is calibrated on dev."""
 
 import random
 import time
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from gmagen import audio, ui
-from gmagen.files import derive_seed
+from gmagen import ui
+from gmagen.files import derive_seed, read_json, write_json
 from gmagen.hardware import choose_device
-from gmagen.models.listener import Listener, dev_error
-from gmagen.models.remix import Remixer
-from gmagen.models.training import fit, steps_for
-from gmagen.records import Clip, Label
-from gmagen.speech.effects import Effects
-from gmagen.stages.corpus import Corpus, at_most
+from gmagen.models.ensemble import JOINT, Ensemble, Views, joint_input
+from gmagen.models.fusion import learn_weights, select_members
+from gmagen.models.listener import Listener
+from gmagen.quality.calibration import Forger, threshold_for
+from gmagen.quality.verdicts import Limits
+from gmagen.records import Label
+from gmagen.speech.effects import add_noise
+from gmagen.stages.corpus import Corpus, samples_of
+from gmagen.stages.members import MemberTrainer, dev_clips, member_folder, steps_of, training_record
 from gmagen.store import LISTENER, Run
-from gmagen.tokens.codec import load_tokenizer
-from gmagen.tokens.encoder import SpeechEncoder
+from gmagen.tokens.views import View, load_view
+from gmagen.workers import Job
 
-_BATCH = 16
-_LEARNING_RATE = 3e-3
-_REVOICED_S, _REVOICED_COPIES, _REVOICED_SHARE = 600, 2, 0.7
-_DEV_CLIPS = 256
-_MAX_THRESHOLD = 0.999  # or a tiny, easy dev set would have nearly every clip rejected
+_CALIBRATION = "calibration.json"
+_ALTERED_PER_CLIP = 8
+_DEV_SNR_DB = 10.0
+_RUNAWAY_FACTOR = 1.5  # times the longest real clip
+_LEAST_TAKES_TO_JUDGE = 5  # of a word, before doubt about how it was said means anything
+_STEP_S = 0.03
 
 
-def ensure_listener(run: Run, corpus: Corpus) -> tuple[Listener, float]:
-    """The run's judge, trained if need be, and the confidence that a clip must reach."""
-    device = choose_device(run.settings.device)
-    dev = at_most(corpus.dev, _DEV_CLIPS)
-    features, labels = [clip.features for clip in dev], [clip.label for clip in dev]
+def filter_limits(run: Run, corpus: Corpus, reject_share: float) -> Limits:
+    """What a clip must meet to pass. Trains the run's ensemble, if need be.
+
+    The bar for clarity is one that `reject_share` of the correctly heard dev clips would fail.
+    """
     if not run.is_current(LISTENER):
-        _train(run, corpus, features, labels, device)
-    model = Listener.load(run.path(LISTENER)).to(device)
-    heard = zip(model.predict(features), labels, model.confidences(features, labels), strict=True)
-    right = [confidence for got, label, confidence in heard if got.sorted() == label.sorted()]
-    threshold = np.quantile(right, run.settings.filter.dev_reject_share) if right else 0.0
-    return model, min(float(threshold), _MAX_THRESHOLD)
-
-
-def _train(
-    run: Run, corpus: Corpus, features: list[Tensor], labels: list[Label], device: torch.device
-) -> None:
-    run.begin(LISTENER)
-    started, seed = time.monotonic(), derive_seed(run.settings.seed, "listener")
-    torch.manual_seed(seed)
-    clips = corpus.material
-    model = Listener.for_labels([clip.label for clip in clips], len(corpus.basis)).to(device)
-    rng = random.Random(seed)
-    remixer = Remixer(clips, corpus.encoder_rate_hz, rng)
-    revoiced = [] if corpus.has_slots else _in_new_voices(run, clips, device, seed)
-    # Where only some clips were revoiced, the rest must not be drowned out.
-    revoiced_share = _REVOICED_SHARE * len(revoiced) / (_REVOICED_COPIES * len(clips))
-    steps = run.settings.filter.steps
-    if steps is None:
-        steps = steps_for(len(clips), _BATCH, epochs=40, least=1000, most=40_000)
-
-    def batch_loss(_: int) -> Tensor:
-        batch = [
-            rng.choice(revoiced) if rng.random() < revoiced_share else remixer.draw()
-            for _ in range(_BATCH)
-        ]
-        return model.loss([frames for frames, _ in batch], [label for _, label in batch])
-
-    best = fit(
-        "Filter's listener",
-        model,
-        batch_loss,
-        lambda: dev_error(model, features, labels),
-        steps,
-        _LEARNING_RATE,
-        rng=rng,
-        folder=run.path(LISTENER),
+        _train(run, corpus)
+    settings, dev = run.settings.filter, read_json(run.path(LISTENER) / _CALIBRATION)
+    takes = corpus.word_takes
+    return Limits(
+        threshold_for(settings.precision, dev["true"], dev["altered"]),
+        float(np.quantile(dev["clarity"] or [0.0], reject_share)),
+        settings.max_copy_similarity,
+        _RUNAWAY_FACTOR * max(clip.seconds for clip in corpus.material),
+        frozenset(takes),
+        frozenset(word for word, count in takes.items() if count < _LEAST_TAKES_TO_JUDGE),
     )
-    model.save(run.path(LISTENER))
-    run.finish(LISTENER, **best, elapsed_s=time.monotonic() - started)
 
 
-def _in_new_voices(
-    run: Run, clips: list[Clip], device: torch.device, seed: int
-) -> list[tuple[Tensor, Label]]:
-    """A listener that knows only the real voices would reject the very clips that add new ones."""
-    settings, rng = run.settings.tokenizer, np.random.default_rng(seed)
-    tokenizer = load_tokenizer(settings.codec, device)
-    encoder = SpeechEncoder(settings.encoder, settings.encoder_layer, device)
-    limit = round(len(clips) * _REVOICED_S / sum(clip.seconds for clip in clips))
-    examples = []
-    for clip in ui.track(at_most(clips, limit), "New voices for the listener"):
-        samples = tokenizer.decode(clip.acoustic)
-        for _ in range(_REVOICED_COPIES):
-            changed = Effects(1.0, new_voices=True).apply(samples, rng)
-            examples.append((encoder.features(audio.speech_of(changed)), clip.label))
-    return examples
+def _train(run: Run, corpus: Corpus) -> None:
+    started, folder, settings = time.monotonic(), run.path(LISTENER), run.settings.filter
+    device = choose_device(run.settings.device)
+    # If a model is out of reach, nothing is set aside.
+    views = {name: load_view(name, run.settings, device) for name in settings.members}
+    room_ms = max(settings.budget_ms, min(view.cost_ms for view in views.values()))
+    views = {name: view for name, view in views.items() if view.cost_ms <= room_ms}
+    run.begin(LISTENER)
+    folders = {name: member_folder(name) for name in views}
+    if todo := [(name,) for name in views if not training_record(folder / folders[name])]:
+        job = Job(run, MemberTrainer)
+        job.start(len(todo), len(todo) * steps_of(run, corpus) * _STEP_S)
+        with ui.progress("Training the filter's members", len(todo)) as advance:
+            for _ in job.map(todo):
+                advance(1)
+    members = {name: Listener.load(folder / folders[name]).to(device) for name in views}
+    dev = dev_clips(corpus)
+    labels = [clip.label for clip in dev]
+    # Good members hardly err on clean clips, so those alone say little about whom to trust.
+    rng = np.random.default_rng(derive_seed(run.settings.seed, "noisy dev"))
+    clips = [samples_of(clip) for clip in dev]
+    clips += [add_noise(samples, _DEV_SNR_DB, rng) for samples in clips]
+    both: Views = {name: [*map(view.of, clips)] for name, view in views.items()}
+    ensemble = _fused(run, members, views, both, 2 * labels)
+    heard: Views = {name: features[: len(dev)] for name, features in both.items()}
+    ensemble.save(folder, folders)
+    forger = Forger(
+        [clip.label for clip in corpus.material],
+        random.Random(derive_seed(run.settings.seed, "altered")),
+    )
+    write_json(folder / _CALIBRATION, _calibration(ensemble, heard, labels, forger))
+    records = {name: training_record(folder / folders[name]) or {} for name in views}
+    run.finish(
+        LISTENER,
+        **records[next(iter(ensemble.members))],  # of the member that was chosen first
+        members={
+            name: {"dev_error": record["dev_error"], "chosen": name in ensemble.members}
+            for name, record in records.items()
+        },
+        elapsed_s=time.monotonic() - started,
+    )
+
+
+def _fused(
+    run: Run,
+    members: dict[str, Listener],
+    views: dict[str, View],
+    heard: Views,
+    labels: list[Label],
+) -> Ensemble:
+    settings, names = run.settings.filter, list(members)
+    scores, truth = Ensemble(members, torch.empty(0), 0).evidence(heard, labels)
+    costs = [views[name].cost_ms for name in names]
+    chosen = select_members(scores, truth, costs, settings.budget_ms)
+    members = {names[at]: members[names[at]] for at in chosen}
+    rate_hz, fusion = views[names[chosen[0]]].rate_hz, settings.fusion
+    if fusion == "late":
+        return Ensemble(members, learn_weights(scores[:, :, chosen], truth)[0], rate_hz)
+
+    def hear(clips: list[np.ndarray]) -> list[torch.Tensor]:
+        return joint_input(fusion, members, {n: [*map(views[n].of, clips)] for n in members})
+
+    folder = run.path(LISTENER) / JOINT
+    if not training_record(folder):
+        MemberTrainer(run).train(
+            JOINT, folder, hear, rate_hz, len(chosen) if fusion == "mid" else 1
+        )
+    joint = Listener.load(folder).to(choose_device(run.settings.device))
+    ensemble = Ensemble(members, torch.empty(0), rate_hz, fusion, joint)
+    ensemble.weights = learn_weights(*ensemble.evidence(heard, labels))[0]
+    return ensemble
+
+
+def _calibration(
+    ensemble: Ensemble, heard: Views, labels: list[Label], forger: Forger
+) -> dict[str, Any]:
+    """Dev's scores, from which any precision gets its threshold at no cost."""
+    rounds = [[forger.alter(label) or label for label in labels] for _ in range(_ALTERED_PER_CLIP)]
+    is_altered = torch.tensor([[a != b for a, b in zip(r, labels, strict=True)] for r in rounds])
+    judged = list(zip(ensemble.judge(heard, labels), labels, strict=True))
+    return {
+        "true": [judgement.confidence for judgement, _ in judged],
+        "altered": ensemble.confidences(heard, rounds)[is_altered].tolist(),
+        "clarity": [
+            min(place.clarity for place in judgement.places)
+            for judgement, label in judged
+            if judgement.places and judgement.heard.sorted() == label.sorted()
+        ],
+    }

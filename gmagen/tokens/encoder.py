@@ -1,6 +1,7 @@
 """Features from a pre-trained speech encoder: for units, for spans and for listening to clips."""
 
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,9 +21,10 @@ from gmagen.errors import GmagenError
 from gmagen.hardware import autocast, fast_dtype
 from gmagen.hub import load_model, load_pretrained
 from gmagen.layers import ChunkedFrontEnd, Int8Product, has_fast_layers, speed_up
+from gmagen.tokens.whisper import WhisperBody
 
 _W2V_BERT = "wav2vec2-bert"  # the one that takes filterbanks instead of samples
-_FAMILIES = ("wav2vec2", "hubert", "wavlm", _W2V_BERT)  # XLS-R is a wav2vec2
+_FAMILIES = ("wav2vec2", "hubert", "wavlm", _W2V_BERT, "whisper")  # XLS-R is a wav2vec2
 _FILTERBANK_RATE_HZ = 100
 
 
@@ -41,12 +43,14 @@ class SpeechEncoder(nn.Module):
         if config.model_type not in _FAMILIES:
             raise GmagenError(
                 f"{name!r} is a {config.model_type} model. A speech encoder must be a "
-                "wav2vec 2.0, XLS-R, HuBERT, WavLM or w2v-BERT."
+                "wav2vec 2.0, XLS-R, HuBERT, WavLM, w2v-BERT or Whisper."
             )
         if layer > config.num_hidden_layers:
             raise GmagenError(
                 f"{name!r} has {config.num_hidden_layers} layers, so no layer {layer}."
             )
+        is_whisper = config.model_type == "whisper"
+        self.body: Any
         self.letters: dict[str, int] = {}
         self.head: nn.Module | None = None
         has_head = any(kind.endswith("ForCTC") for kind in config.architectures or ())
@@ -59,17 +63,25 @@ class SpeechEncoder(nn.Module):
                 t.lower(): i for t, i in vocabulary.items() if len(t) == 1 and t.isalpha()
             }
         else:
-            self.body = load_model(AutoModel, name)
+            self.body = WhisperBody(name) if is_whisper else load_model(AutoModel, name)
             del self.body.encoder.layers[layer:]
         self._filterbanks = None
-        if config.model_type == _W2V_BERT:
+        self.gflop_per_second = 0.0
+        if is_whisper:
+            self.rate_hz: float = RATE_HZ / self.body.hop
+        elif config.model_type == _W2V_BERT:
             self._filterbanks = load_pretrained(AutoFeatureExtractor, name)
-            self.rate_hz: float = _FILTERBANK_RATE_HZ / self._filterbanks.stride
+            self.rate_hz = _FILTERBANK_RATE_HZ / self._filterbanks.stride
         else:
             self.rate_hz = RATE_HZ / float(np.prod(config.conv_stride))
+            rates_hz = RATE_HZ / np.cumprod(config.conv_stride)
+            sizes = [x.conv.weight.numel() for x in self.body.feature_extractor.conv_layers]
+            self.gflop_per_second = 2e-9 * float(rates_hz @ sizes)
             position = self.body.encoder.pos_conv_embed.conv
             if parametrize.is_parametrized(position):
                 parametrize.remove_parametrizations(position, "weight")
+        weights = sum(weight.numel() for weight in self.body.encoder.layers.parameters())
+        self.gflop_per_second += 2e-9 * weights * self.rate_hz
         self.requires_grad_(False)
         self._is_rounded = not exact and has_fast_layers(device) and not self._filterbanks
         if self._is_rounded:
@@ -81,11 +93,13 @@ class SpeechEncoder(nn.Module):
         self.width: int = config.hidden_size
         self._device = device
         self._tapped: list[Tensor] = []
-        self.body.encoder.layers[layer - 1].register_forward_hook(self._tap)
+        if not is_whisper:
+            self.body.encoder.layers[layer - 1].register_forward_hook(self._tap)
         self.to(device).eval()
 
     def _round(self, family: str) -> None:
-        self.body.feature_extractor = ChunkedFrontEnd(self.body.feature_extractor.conv_layers)
+        if family != "whisper":
+            self.body.feature_extractor = ChunkedFrontEnd(self.body.feature_extractor.conv_layers)
         # WavLM's attention reads its layers' weights instead of calling them.
         speed_up(self.body.feature_extractor if family == "wavlm" else self.body, Int8Product)
 
@@ -101,11 +115,13 @@ class SpeechEncoder(nn.Module):
         """Features [frames, width] and letter probabilities [frames, letters or 0]."""
         inputs = self._inputs(samples)
         with nullcontext() if self._is_rounded else autocast(self._device):
-            last = self.body(inputs).last_hidden_state[0]
+            last = self.body(inputs)[0][0]
             letters = self.head(last).float().softmax(-1) if self.head else last[:, :0]
-        return self._tapped.pop()[0], letters
+        return self._tapped.pop()[0] if self._tapped else last, letters
 
     def _inputs(self, samples: np.ndarray) -> Tensor:
+        if isinstance(self.body, WhisperBody):
+            return self.body.inputs(samples).to(self._device)
         if self._filterbanks:
             banks = self._filterbanks(samples, sampling_rate=RATE_HZ, return_tensors="pt")
             return banks.input_features.to(self._device)

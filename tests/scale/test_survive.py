@@ -98,7 +98,7 @@ def test_damage_is_noticed_and_only_that_is_redone(run, gmagen, contents, damage
     wav, *others = sorted(run.glob("synthetic/audio/*/*.wav"))
     for path, refuses, remakes in [
         (run / "tokens/shards/00001.safetensors", "train-l2t", "tokenize"),
-        (wav, "filter", "synthesize"),
+        (wav, "filter" if damage is Path.unlink else None, "synthesize"),
         (run / "synthetic/manifest.jsonl", "filter", "synthesize"),
         (run / "synthetic/shards/00001.json", None, "synthesize"),
         (run / "listener/scores/00001.json", None, "filter"),
@@ -109,6 +109,9 @@ def test_damage_is_noticed_and_only_that_is_redone(run, gmagen, contents, damage
         if refuses:
             error = gmagen(refuses)
             assert str(path.relative_to(run)) in error and f"gmagen {remakes}" in error
+        elif path == wav:
+            assert gmagen("filter") is None
+            assert "damaged: it changed" in (run / "filtered/rejected.jsonl").read_text()
         assert gmagen(remakes) is None
         assert path.read_bytes() == before[str(path.relative_to(run))]
         assert [spare.stat().st_mtime_ns for spare in spared] == stamps
@@ -116,13 +119,13 @@ def test_damage_is_noticed_and_only_that_is_redone(run, gmagen, contents, damage
 
 
 @pytest.mark.parametrize("damage", [flip_a_bit, cut_short])
-def test_damaged_features_are_computed_again(run, gmagen, damage):
-    (path,) = run.glob("features/*/*.safetensors")
+def test_damaged_features_are_computed_again(run, gmagen, corpus, damage):
+    assert gmagen("evaluate", "--test", corpus / "test.jsonl") is None
+    path = max(run.glob("features/*/*.safetensors"), key=lambda path: path.stat().st_size)
     whole = path.read_bytes()
     damage(path)
-    shutil.rmtree(run / "listener/scores")
-    assert gmagen("filter") is None
-    assert not path.exists()
+    shutil.rmtree(run / "evaluation")
+    assert gmagen("evaluate", "--test", corpus / "test.jsonl") is None
     remade = b"".join(other.read_bytes() for other in path.parent.iterdir())
     assert whole[-len(whole) // 4 - 8 :][:16] in remade
 

@@ -1,0 +1,52 @@
+"""The views of a clip that the filter's members listen to, by name."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gmagen.audio import RATE_HZ
+from gmagen.config import OWN_ENCODER, Settings
+from gmagen.speech import spectra
+from gmagen.tokens.encoder import SpeechEncoder
+
+VIEW_RATE_HZ = 50.0
+# With the milliseconds that one core takes over a second of audio. These are fixed, so that a
+# budget picks the same members on every machine.
+_SPECTRA = {
+    "mel": (spectra.mel, 0.2),
+    "mfcc": (spectra.mfcc, 0.2),
+    "group_delay": (spectra.group_delay, 1.0),
+    "gammatone": (spectra.gammatone, 3.5),
+    "constant_q": (spectra.constant_q, 2.5),
+    "wavelet_packets": (spectra.wavelet_packets, 0.6),
+}
+_MS_PER_GFLOP = 2.5
+_STACKED = 4  # A listener reads every other frame, so each must span both.
+
+
+class View(NamedTuple):
+    of: Callable[[np.ndarray], Tensor]  # samples to [frames, width]
+    rate_hz: float
+    cost_ms: float
+
+
+def load_view(name: str, settings: Settings, device: torch.device) -> View:
+    if name in _SPECTRA:
+        transform, cost_ms = _SPECTRA[name]
+        return View(lambda samples: _stacked(transform(samples)), VIEW_RATE_HZ, cost_ms)
+    model, _, layer = name.rpartition("@")
+    if name == OWN_ENCODER:
+        model, layer = settings.tokenizer.encoder, str(settings.tokenizer.encoder_layer)
+    encoder = SpeechEncoder(model, int(layer), device)
+    return View(encoder.features, encoder.rate_hz, _MS_PER_GFLOP * encoder.gflop_per_second)
+
+
+def _stacked(bands: np.ndarray) -> Tensor:
+    """Without the channel's constant colour, and at the rate of the encoders."""
+    frames = torch.from_numpy((bands - bands.mean(0)) / (bands.std(0) + 1e-3)).float()
+    step = round(RATE_HZ / spectra.HOP / VIEW_RATE_HZ)
+    return functional.pad(frames, (0, 0, 1, 2)).unfold(0, _STACKED, step).flatten(1).half()

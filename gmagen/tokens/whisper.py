@@ -1,0 +1,38 @@
+"""Whisper's encoder, on a clip's own length instead of the 30 s that it pads every clip to."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import WhisperFeatureExtractor, WhisperModel
+
+from gmagen.audio import RATE_HZ
+from gmagen.hub import load_model
+
+_SILENCE = int(0.4 * RATE_HZ)  # It has never heard speech that was not followed by some.
+
+
+class WhisperBody(nn.Module):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.encoder = load_model(WhisperModel, name).encoder
+        self._mel = WhisperFeatureExtractor(self.encoder.num_mel_bins)
+        self.hop: int = 2 * self._mel.hop_length
+
+    def inputs(self, samples: np.ndarray) -> Tensor:
+        mel = self._mel(
+            np.pad(samples, (0, _SILENCE)), sampling_rate=RATE_HZ, padding=False, truncation=False
+        )
+        return torch.from_numpy(np.asarray(mel.input_features))
+
+    def forward(self, mel: Tensor) -> tuple[Tensor]:
+        """[1, bands, time] to [1, frames, width], without the silence that `inputs` added."""
+        encoder, positions = self.encoder, self.encoder.embed_positions.weight
+        frames = functional.gelu(encoder.conv2(functional.gelu(encoder.conv1(mel)))).mT
+        windows = []
+        for window in frames.split(len(positions), 1):
+            window = window + positions[: window.shape[1]]
+            for layer in encoder.layers:
+                window = layer(window, None)
+            windows.append(window)
+        return (torch.cat(windows, 1)[:, : -(_SILENCE // self.hop)],)
