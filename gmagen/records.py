@@ -20,7 +20,7 @@ class Slot(NamedTuple):
         return split_words(self.value)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Label:
     intent: str
     slots: tuple[Slot, ...] = ()

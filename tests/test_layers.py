@@ -79,3 +79,18 @@ def test_mimi_matches_stock(tiny_models, speech):
     assert np.mean(fast.encode(speech).semantic.numpy() == codes[0, 0].numpy()) > 0.85
     truth = audio.resample(stock.decode(codes)[0][0, 0].numpy(), 24_000, 16_000)
     assert snr_db(truth, fast.decode(codes[0].T)) > 25
+
+
+def test_whispers_encoder_matches_stock_on_a_full_window_and_takes_any_length(tmp_path, speech):
+    torch.manual_seed(0)
+    sizes = {"d_model": 64, "encoder_layers": 2, "decoder_layers": 1, "max_source_positions": 100}
+    heads = {"encoder_attention_heads": 2, "decoder_attention_heads": 2, "encoder_ffn_dim": 64}
+    config = transformers.WhisperConfig(**sizes, **heads, init_std=0.1)
+    stock, outputs = transformers.WhisperModel(config).eval(), []
+    stock.save_pretrained(tmp_path)
+    encoder, samples = SpeechEncoder(str(tmp_path), 2, CPU), np.resize(speech, 25_600)
+    mel = transformers.WhisperFeatureExtractor(chunk_length=2)(samples, sampling_rate=16_000)
+    stock.encoder.layers[1].register_forward_hook(lambda *call: outputs.append(call[2].detach()))
+    stock.encoder(torch.tensor(np.array(mel.input_features)))
+    assert snr_db(outputs[0][0, :80], encoder.features(samples)) > 25
+    assert [len(encoder.features(np.resize(speech, n))) for n in (1600, 80_000)] == [5, 250]

@@ -1,12 +1,15 @@
 import itertools
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gmagen.errors import GmagenError
+from gmagen.models.decoding import Batch
 from gmagen.models.generation import ScriptWriter
 from gmagen.models.l2t import L2TSpec, LabelToToken, with_stop_tokens
 from gmagen.models.labels import sample_labels
@@ -114,3 +117,19 @@ def test_streams_are_cut_by_time_at_any_rate():
     assert frames_between(torch.arange(100), 50, 0.4, 0.48).tolist() == [20, 21, 22, 23]
     assert frames_between(torch.arange(25), 12.5, 0.4, 0.41).tolist() == [5]
     assert reduce_repeats(torch.tensor([1, 1, 2, 1])).tolist() == [1, 2, 1]
+
+
+@torch.no_grad()
+def test_the_roomy_cache_gives_what_one_pass_gives_as_it_grows_and_rows_drop(tiny_models):
+    torch.manual_seed(0)
+    llama = transformers.AutoModel.from_pretrained(tiny_models / "llama")
+    prompts, steps = [torch.randn(length, 32) for length in (3, 7)], torch.randn(60, 2, 32)
+    drafts = [SimpleNamespace(finished=False) for _ in prompts]
+    batch, outputs = Batch(llama, prompts, drafts), []
+    for number, step in enumerate(steps):
+        outputs.append(batch.step(step[: len(batch.active)])[0])
+        drafts[1].finished = number >= 10
+        batch.drop_finished()
+    whole = llama(inputs_embeds=torch.cat([prompts[0], steps[:, 0]])[None])[0][0, 3:]
+    assert len(batch.active) == 1
+    assert torch.allclose(torch.stack(outputs), whole, atol=1e-4)

@@ -219,7 +219,7 @@ def test_doctor_tries_every_model_and_hears_a_random_codec(gmagen, published, ca
 def test_doctor_goes_on_after_a_failure(gmagen, configure, capsys, monkeypatch):
     configure(tokenizer={"encoder": "/no/such/model"})
     monkeypatch.setattr(LabelToToken, "loss", Mock(side_effect=torch.OutOfMemoryError))
-    assert "Speech encoder, Codec, Label-to-token LM." in gmagen("doctor")
+    assert "Speech encoder, Filter's members, Codec, Label-to-token LM." in gmagen("doctor")
     printed = capsys.readouterr().out
     assert "Cannot load the model '/no/such/model'" in printed
     assert "ran out of memory. Lower l2t.batch_size" in printed

@@ -1,4 +1,4 @@
-"""The default models through the whole chain, judged by a model that gmagen does not use."""
+"""The default models through the whole chain, judged by Whisper's transcripts."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,5 @@
 import random
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from gmagen.files import read_jsonl, write_jsonl
 from gmagen.models.relay import Relay
 from gmagen.models.remix import Remixer
+from gmagen.models.vocabulary import Vocabulary
 from gmagen.records import CARRIER, Label, Slot, Span
 
 
@@ -92,3 +94,33 @@ def test_a_corpus_with_no_slots_goes_through_every_stage(gmagen, corpus, configu
         assert soundfile.info(folder / row["audio"]).duration == pytest.approx(row["duration"])
     rejected = read_jsonl(tmp_path / "gmagen-run/filtered/rejected.jsonl")
     assert not any("unclear" in reason for row in rejected for reason in row["filter"]["reasons"])
+
+
+def test_polish_and_korean_labels_come_out_as_they_went_in(gmagen, corpus, configure, tmp_path):
+    names = {"paint": "pomaluj_ścianę", "stop": "작업 중지", "colour": "색상", "room": "pokój"}
+    names |= {
+        "red": "빨간색",
+        "blue": "Błękitny",
+        "dark": "짙은",
+        "hall": "Łódź",
+        "shed": "창고 2층",
+    }
+    for split in ("train", "dev", "test"):
+        text = (corpus / f"{split}.jsonl").read_text().replace('"audio": "', f'"audio": "{corpus}/')
+        for old, new in names.items():
+            text = re.sub(rf'(?<=[" ]){old}(?=[" ])', new, text)
+        (tmp_path / f"{split}.jsonl").write_text(text, "utf-8")
+    configure(data="train.jsonl", dev="dev.jsonl", strategies={"filtration": False})
+    assert gmagen("run", "--n", 24) is None
+    assert gmagen("evaluate", "--test", "test.jsonl") is None
+
+    def contents(path):
+        labels = [Label.from_json(row) for row in read_jsonl(path)]
+        return {x.intent for x in labels} | {slot for x in labels for slot in x.slots}
+
+    taught = contents(tmp_path / "train.jsonl")
+    assert {"작업 중지", Slot("색상", "짙은 Błękitny")} <= taught
+    assert contents(tmp_path / "gmagen-run/filtered/manifest.jsonl") == taught
+    vocabulary = Vocabulary.of([Label("x", (slot,)) for slot in taught if isinstance(slot, Slot)])
+    label = Label("x", (Slot("pokój", "창고 2층"), Slot("색상", "짙은 Błękitny")))
+    assert vocabulary.decode(vocabulary.encode(label)) == label

@@ -194,12 +194,15 @@ def run_all(
         load_templates(opened.settings.l2t.prompts)  # A bad one should not wait for tokenizing.
         checked = check_data(opened.settings)
         from gmagen import warm_up
-        from gmagen.store import L2T
+        from gmagen.store import L2T, LISTENER
 
         with warm_up.tokenize(opened, checked):
             from gmagen.models.l2t import llama_config
             from gmagen.pipeline import run_all
+            from gmagen.tokens.views import require_views
 
         if not opened.is_fresh(L2T):
             llama_config(opened.settings.l2t.model)  # A gated one should not wait either.
+        if not opened.is_fresh(LISTENER):
+            require_views(opened.settings.filter.members)
         run_all(opened, checked, keep)

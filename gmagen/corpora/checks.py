@@ -5,6 +5,8 @@ from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from gmagen import audio, ui
 from gmagen.config import CorpusSettings
 from gmagen.corpora.reading import DEFAULTS, read_split
@@ -24,11 +26,15 @@ class Checked:
     audio_digest: str  # of the decoded samples, so a lossless copy in another format matches
 
 
+def audio_digest(samples: np.ndarray, hashed: Callable[[bytes], object] = digest) -> str:
+    return str(hashed(samples.tobytes()))
+
+
 def _measure(path: Path, hashed: Callable[[bytes], object] = digest) -> tuple[float, str]:
     samples = audio.read(path)
     if audio.is_silent(samples):
         raise GmagenError(f"{path} is silent")
-    return len(samples) / audio.RATE_HZ, str(hashed(samples.tobytes()))
+    return len(samples) / audio.RATE_HZ, audio_digest(samples, hashed)
 
 
 def check_manifest(

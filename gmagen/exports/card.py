@@ -16,7 +16,7 @@ from gmagen.files import write_bytes
 
 _ROLES = {
     "tokenizer.codec": "Codec, which decodes the audio",
-    "tokenizer.encoder": "Speech encoder, for word spans and the filter",
+    "tokenizer.encoder": "Speech encoder, for word spans",
     "units.model": "Encoder of the semantic units",
     "l2t.model": "Base of the label-to-token LM",
 }
@@ -25,6 +25,8 @@ _LICENCES = {
     "kyutai/mimi": "CC BY 4.0 (Mimi, by Kyutai)",
     "facebook/wav2vec2-base-960h": "Apache-2.0",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "Apache-2.0",
+    "openai/whisper-base": "Apache-2.0",
+    "openai/whisper-tiny": "Apache-2.0",
     "facebook/hubert-base-ls960": "Apache-2.0",
     "facebook/encodec_24khz": "MIT for its code, which was CC BY-NC 4.0 at first: check its page",
     "fnlp/SpeechTokenizer": "Apache-2.0 for its code: check its page",
@@ -37,7 +39,10 @@ def write_card(
 ) -> None:
     """`recipes` has what each stage was made from, and `made` counts clips before the filter."""
     used = {key: value for recipe in recipes.values() for key, value in recipe.items()}
-    settings = {k: PurePath(v).name if _is_local(v) else v for k, v in used.items() if "." in k}
+    settings = {key: _without_paths(value) for key, value in used.items() if "." in key}
+    models = {role: used[key] for key, role in _ROLES.items() if used[key] != AUTO}
+    encoders = (member.rpartition("@")[0] for member in used["filter.members"] if "@" in member)
+    models |= {f"Filter's encoder {number}": model for number, model in enumerate(encoders, 1)}
     page = jinja2.Template(
         files(__package__).joinpath("card.md.jinja").read_text("utf-8"),
         trim_blocks=True,
@@ -56,7 +61,7 @@ def write_card(
         filtered=settings["strategies.filtration"],
         plain=settings["t2a.kind"] == "plain",
         inherits="origin" in used,
-        models={role: _describe(used[key]) for key, role in _ROLES.items() if used[key] != AUTO},
+        models={role: _describe(model) for role, model in models.items()},
         settings=yaml.safe_dump(settings, allow_unicode=True),
         seeds=", ".join(f"{stage} {recipe['seed']}" for stage, recipe in recipes.items()),
     )
@@ -66,6 +71,12 @@ def write_card(
 def _is_local(value: object) -> bool:
     """A card gets shared, so it names a local model without the path to it."""
     return isinstance(value, str) and PurePath(value).is_absolute()
+
+
+def _without_paths(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_paths(item) for item in value]
+    return PurePath(value).name if _is_local(value) else value
 
 
 def _describe(model: str) -> tuple[str, str]:

@@ -22,9 +22,14 @@ class ExportClip:
     speaker: str | None
     samples: int
     original_id: str
-    wav: str = ""  # a 16 kHz mono 16-bit file, which a real clip has once it is decoded
+    folder: str = ""  # of its WAV, which a real clip has once it is decoded
     sources: tuple[str, ...] = ()  # the original ids of the recordings that it draws on
     target: str = ""  # the label as one string, in formats that have one
+
+    @property
+    def wav(self) -> str:
+        """A 16 kHz mono 16-bit file. Its path is not kept, as those would fill most memory."""
+        return f"{self.folder}/{self.original_id if self.split == SYNTHETIC else self.id}.wav"
 
     @property
     def duration(self) -> float:

@@ -1,5 +1,6 @@
 """`gmagen init`: a gmagen.yaml to start from."""
 
+import json
 from collections.abc import Iterator
 
 import yaml
@@ -16,7 +17,7 @@ _COMMENT_COLUMN = 44
 
 def write_starter(preset: str) -> None:
     settings = config.build({"preset": preset})
-    chosen = {"preset", *config.MODELS, *config.read_preset(preset)}
+    chosen = {"preset", "filter.members", *config.MODELS, *config.read_preset(preset)}
     text = "\n".join([_HEADER, *_lines(settings, chosen, ""), ""])
     try:
         with config.CONFIG_FILE.open("x", encoding="utf-8") as file:
@@ -34,6 +35,7 @@ def _lines(section: config.Section, chosen: set[str], prefix: str) -> Iterator[s
             yield from (f"  {line}" for line in _lines(value, chosen, f"{name}."))
             continue
         line = f"{name}:" if value is None else yaml.safe_dump({name: value}).strip()
+        line = f"{name}: {json.dumps(value)}" if isinstance(value, list) else line  # on one line
         line = line if prefix + name in chosen else f"# {line}"
         comment = f"  # {field.description}" if field.description else ""
         yield (line.ljust(_COMMENT_COLUMN - 2 * bool(prefix)) + comment).rstrip()

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gmagen import audio, ui
+from gmagen.corpora.checks import audio_digest
 from gmagen.errors import GmagenError
 from gmagen.files import derive_seed, digest
 from gmagen.records import Label
@@ -152,7 +153,7 @@ def _source(row: Row) -> Row:
         samples = audio.read(Path(row["audio"]))
     except GmagenError:
         return entry | {"problem": "Its audio has moved, or is unreadable."}
-    if digest(samples.tobytes()) != row["audio_digest"]:
+    if audio_digest(samples) != row["audio_digest"]:
         return entry | {"problem": "Its audio has changed since it was tokenized."}
     return entry | {"spans": slot_times(row)} | _media(audio.speech_of(samples), drawn=True)
 

@@ -23,6 +23,7 @@ from gmagen.stages import train_codec_lm, train_l2t
 from gmagen.tokens.codec import Tokenizer, load_tokenizer
 from gmagen.tokens.encoder import SpeechEncoder
 from gmagen.tokens.units import load_units, read_centroids
+from gmagen.tokens.views import load_view
 
 TRIAL_LABEL = Label("intent", (Slot("type", "value"),))
 _TRIAL_S = 8.0  # the length of the clips in a training step
@@ -34,6 +35,7 @@ def doctor(settings: Settings, clip: Path | None) -> None:
     trial = _Trial(settings, audio.read_speech(clip) if clip else _vowels())
     checks = {
         "Speech encoder": trial.encoder,
+        "Filter's members": trial.members,
         "Codec": trial.round_trip,
         "Semantic tokens": trial.units,
         "Token-to-audio LM": trial.t2a,
@@ -80,11 +82,16 @@ class _Trial:
     def encoder(self) -> str:
         settings = self._settings.tokenizer
         encoder = SpeechEncoder(settings.encoder, settings.encoder_layer, self.device, spell=True)
-        self._hear(encoder, settings.encoder)
+        self._hear(encoder.features, settings.encoder)
         return f"{settings.encoder}, layer {settings.encoder_layer}, width {encoder.width}"
 
-    def _hear(self, encoder: SpeechEncoder, name: str) -> None:
-        if not encoder.features(self._samples).isfinite().all():
+    def members(self) -> str:
+        for name in self._settings.filter.members:
+            self._hear(load_view(name, self._settings, self.device).of, name)
+        return ", ".join(self._settings.filter.members)
+
+    def _hear(self, features: Callable[[np.ndarray], Tensor], name: str) -> None:
+        if not features(self._samples).isfinite().all():
             raise GmagenError(f"{name!r} gives features that are not finite numbers.")
 
     def round_trip(self) -> str:
@@ -103,7 +110,7 @@ class _Trial:
         if not units:
             self._vectors = self._codec.semantic_vectors()
             return f"the codec's first codebook, of {len(self._vectors)}"
-        self._hear(units.encoder, self._settings.units.model)
+        self._hear(units.encoder.features, self._settings.units.model)
         self._vectors = torch.randn(len(published) or len(self._vectors), units.encoder.width)
         source = "published centroids" if len(published) else "k-means clusters"
         return f"{len(self._vectors)} {source} on layer {self._settings.units.layer}"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gmagen import audio, store, ui
+from gmagen.corpora.checks import audio_digest
 from gmagen.errors import GmagenError, raise_problems
 from gmagen.exports import formats
 from gmagen.exports.card import write_card
@@ -23,7 +24,7 @@ from gmagen.exports.clips import (
     slot_ranks,
     speaker_codes,
 )
-from gmagen.files import digest, read_jsonl, stream_jsonl
+from gmagen.files import read_jsonl, stream_jsonl
 from gmagen.records import Label
 from gmagen.stages.data import require_tokens
 from gmagen.store import FILTERED, STAGES, T2A, TOKENS, Run
@@ -98,7 +99,7 @@ def _synthetic_clips(
             speaker=speaker,
             samples=round(row["duration"] * audio.RATE_HZ),
             original_id=row["id"],
-            wav=f"{folder}/{row['audio']}",
+            folder=shared(f"{folder}/{row['audio']}".rpartition("/")[0]),
             sources=tuple(map(shared, row["sources"])),
         )
 
@@ -141,9 +142,8 @@ def _decode(clips: list[ExportClip], corpus: list[Row], folder: Path) -> None:
         except GmagenError as error:
             problems.append(str(error))
             continue
-        if digest(samples.tobytes()) != row["audio_digest"]:
+        if audio_digest(samples) != row["audio_digest"]:
             problems.append(f"{row['audio']} changed after it was tokenized")
-        wav = folder / f"{clip.id}.wav"
-        wav.write_bytes(audio.wav_bytes(samples))
-        clip.wav, clip.samples = str(wav), len(samples)
+        clip.folder, clip.samples = str(folder), len(samples)
+        Path(clip.wav).write_bytes(audio.wav_bytes(samples))
     raise_problems(f"Found {len(problems)} problem(s) in the real clips", problems)

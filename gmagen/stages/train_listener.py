@@ -36,8 +36,9 @@ def filter_limits(run: Run, corpus: Corpus, reject_share: float) -> Limits:
 
     The bar for clarity is one that `reject_share` of the correctly heard dev clips would fail.
     """
+    device = choose_device(run.settings.device)
     if not run.is_current(LISTENER):
-        _train(run, corpus)
+        _train(run, corpus, device)
     settings, dev = run.settings.filter, read_json(run.path(LISTENER) / _CALIBRATION)
     takes = corpus.word_takes
     return Limits(
@@ -50,9 +51,8 @@ def filter_limits(run: Run, corpus: Corpus, reject_share: float) -> Limits:
     )
 
 
-def _train(run: Run, corpus: Corpus) -> None:
+def _train(run: Run, corpus: Corpus, device: torch.device) -> None:
     started, folder, settings = time.monotonic(), run.path(LISTENER), run.settings.filter
-    device = choose_device(run.settings.device)
     # If a model is out of reach, nothing is set aside.
     views = {name: load_view(name, run.settings, device) for name in settings.members}
     room_ms = max(settings.budget_ms, min(view.cost_ms for view in views.values()))

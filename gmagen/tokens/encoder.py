@@ -28,6 +28,18 @@ _FAMILIES = ("wav2vec2", "hubert", "wavlm", _W2V_BERT, "whisper")  # XLS-R is a 
 _FILTERBANK_RATE_HZ = 100
 
 
+def encoder_config(name: str, layer: int) -> Any:
+    config = load_pretrained(AutoConfig, name)
+    if config.model_type not in _FAMILIES:
+        raise GmagenError(
+            f"{name!r} is a {config.model_type} model. A speech encoder must be a "
+            "wav2vec 2.0, XLS-R, HuBERT, WavLM, w2v-BERT or Whisper."
+        )
+    if layer > config.num_hidden_layers:
+        raise GmagenError(f"{name!r} has {config.num_hidden_layers} layers, so no layer {layer}.")
+    return config
+
+
 class SpeechEncoder(nn.Module):
     """Takes one clip at a time: these models normalise over time, so padding changes features."""
 
@@ -39,16 +51,7 @@ class SpeechEncoder(nn.Module):
         A CPU runs it in 8 bits unless it must be `exact`: to be trained, or to suit centroids.
         """
         super().__init__()
-        config = load_pretrained(AutoConfig, name)
-        if config.model_type not in _FAMILIES:
-            raise GmagenError(
-                f"{name!r} is a {config.model_type} model. A speech encoder must be a "
-                "wav2vec 2.0, XLS-R, HuBERT, WavLM, w2v-BERT or Whisper."
-            )
-        if layer > config.num_hidden_layers:
-            raise GmagenError(
-                f"{name!r} has {config.num_hidden_layers} layers, so no layer {layer}."
-            )
+        config = encoder_config(name, layer)
         is_whisper = config.model_type == "whisper"
         self.body: Any
         self.letters: dict[str, int] = {}

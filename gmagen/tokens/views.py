@@ -11,7 +11,7 @@ from torch.nn import functional
 from gmagen.audio import RATE_HZ
 from gmagen.config import OWN_ENCODER, Settings
 from gmagen.speech import spectra
-from gmagen.tokens.encoder import SpeechEncoder
+from gmagen.tokens.encoder import SpeechEncoder, encoder_config
 
 VIEW_RATE_HZ = 50.0
 # With the milliseconds that one core takes over a second of audio. These are fixed, so that a
@@ -43,6 +43,12 @@ def load_view(name: str, settings: Settings, device: torch.device) -> View:
         model, layer = settings.tokenizer.encoder, str(settings.tokenizer.encoder_layer)
     encoder = SpeechEncoder(model, int(layer), device)
     return View(encoder.features, encoder.rate_hz, _MS_PER_GFLOP * encoder.gflop_per_second)
+
+
+def require_views(names: list[str]) -> None:
+    """Say early, and without loading any weights, that a member's model is out of reach."""
+    for model, _, layer in (name.rpartition("@") for name in names if "@" in name):
+        encoder_config(model, int(layer))
 
 
 def _stacked(bands: np.ndarray) -> Tensor:
