@@ -10,11 +10,14 @@ import soundfile
 import torch
 import yaml
 
-from gmagen.files import read_json, read_jsonl, write_jsonl
+from gmagen.files import read_json, read_jsonl, write_json, write_jsonl
 from gmagen.models.fusion import learn_weights, select_members
+from gmagen.opening import open_run
 from gmagen.quality.calibration import Forger, threshold_for
 from gmagen.quality.verdicts import Limits, verdict
 from gmagen.records import Label, Slot
+from gmagen.stages.corpus import load_corpus
+from gmagen.stages.train_listener import filter_limits
 
 LIMITS = Limits(0.5, 0.4, 0.95, 10.0, frozenset("12345"), frozenset("5"))
 
@@ -172,3 +175,12 @@ def test_input_may_hold_real_clips_and_broken_files_and_is_never_overwritten(run
 def test_a_member_that_is_no_view_is_refused(run, gmagen, configure):
     configure(filter={"members": ["mel", "plp"]})
     assert "'plp' is neither MODEL@LAYER" in gmagen("filter")
+
+
+def test_a_weak_ensemble_spares_own_clips_but_keeps_its_precision_for_others(run):
+    scores = {"true": np.linspace(0, 1, 101).tolist(), "altered": [0.1, 0.6], "clarity": [0, 1]}
+    write_json(run / "listener/calibration.json", scores)
+    with open_run(None, {}) as opened:
+        own, others = (filter_limits(opened, load_corpus(opened), x) for x in (True, False))
+    assert (own.min_confidence, own.min_clarity) == pytest.approx((0.1, 0.25))
+    assert 0.6 < others.min_confidence < 0.61 and others.min_clarity == pytest.approx(0.03)

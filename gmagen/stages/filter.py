@@ -35,16 +35,16 @@ def filter_clips(run: Run) -> None:
 class Judge:
     """Scores are kept by each clip's content, so a new threshold costs no model time."""
 
-    def __init__(self, run: Run, corpus: Corpus, reject_share: float) -> None:
+    def __init__(self, run: Run, corpus: Corpus, is_own: bool) -> None:
         self._run, self._corpus, self._job = run, corpus, Job(run, Scorer)
-        self._reject_share = reject_share
+        self._is_own = is_own
         self._started = time.monotonic()
         self._scored_s = 0.0
 
     def plan(self, cache: str, clips: int) -> list[Shard]:
         """Trains the ensemble, if need be."""
         run = self._run
-        self.limits = filter_limits(run, self._corpus, self._reject_share)
+        self.limits = filter_limits(run, self._corpus, self._is_own)
         ui.announce(f"Filtering {clips} clips", clips * _BYTES_PER_CLIP)
         return plan_shards(run.path(LISTENER) / cache, ".json", run.key(LISTENER), clips)
 
@@ -103,7 +103,7 @@ class Filter:
 
     def __init__(self, run: Run, corpus: Corpus) -> None:
         self._run, self._folder = run, run.path(SYNTHETIC)
-        self._judge = Judge(run, corpus, run.settings.filter.dev_reject_share)
+        self._judge = Judge(run, corpus, is_own=True)
 
     def score(self) -> bool:
         manifest = self._folder / "manifest.jsonl"

@@ -28,7 +28,7 @@ def filter_input(run: Run, path: Path, out: Path, settings: CorpusSettings) -> N
     raise_bad_data(problems)
     _require_room(run, path, out, utterances)
     own_fields = _native_rows(path)
-    judge = Judge(run, load_corpus(run), run.settings.filter.input_reject_share)
+    judge = Judge(run, load_corpus(run), is_own=False)
     shards = judge.plan(f"inputs/{digest([u.id for u in utterances])}", len(utterances))
 
     def clips_of(shard: Shard) -> list[Candidate]:

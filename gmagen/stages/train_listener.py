@@ -25,24 +25,34 @@ from gmagen.workers import Job
 
 _CALIBRATION = "calibration.json"
 _ALTERED_PER_CLIP = 8
+_MOST_TRUE_REJECTED = 0.1
 _DEV_SNR_DB = 10.0
 _RUNAWAY_FACTOR = 1.5  # times the longest real clip
 _LEAST_TAKES_TO_JUDGE = 5  # of a word, before doubt about how it was said means anything
 _STEP_S = 0.03
 
 
-def filter_limits(run: Run, corpus: Corpus, reject_share: float) -> Limits:
-    """What a clip must meet to pass. Trains the run's ensemble, if need be.
-
-    The bar for clarity is one that `reject_share` of the correctly heard dev clips would fail.
-    """
+def filter_limits(run: Run, corpus: Corpus, is_own: bool) -> Limits:
+    """What gmagen's own clips, or any others, must meet. Trains the ensemble, if need be."""
     device = choose_device(run.settings.device)
     if not run.is_current(LISTENER):
         _train(run, corpus, device)
     settings, dev = run.settings.filter, read_json(run.path(LISTENER) / _CALIBRATION)
-    takes = corpus.word_takes
-    return Limits(
+    takes, threshold = (
+        corpus.word_takes,
         threshold_for(settings.precision, dev["true"], dev["altered"]),
+    )
+    # Most of gmagen's clips are right, so a weak ensemble would do more harm than good.
+    if is_own and (lenient := float(np.quantile(dev["true"], _MOST_TRUE_REJECTED))) < threshold:
+        failing = np.mean(np.less(dev["true"], threshold))
+        ui.note(
+            f"A precision of {settings.precision:g} would reject {failing:.0%} of the true dev "
+            "labels too, so only gross errors are rejected."
+        )
+        threshold = lenient
+    reject_share = settings.dev_reject_share if is_own else settings.input_reject_share
+    return Limits(
+        threshold,
         float(np.quantile(dev["clarity"] or [0.0], reject_share)),
         settings.max_copy_similarity,
         _RUNAWAY_FACTOR * max(clip.seconds for clip in corpus.material),
