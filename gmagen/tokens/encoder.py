@@ -85,7 +85,7 @@ class SpeechEncoder(nn.Module):
                 parametrize.remove_parametrizations(position, "weight")
         weights = sum(weight.numel() for weight in self.body.encoder.layers.parameters())
         self.gflop_per_second += 2e-9 * weights * self.rate_hz
-        self.requires_grad_(False)
+        self.float().requires_grad_(False)  # Large models are published in half precision.
         self._is_rounded = not exact and has_fast_layers(device) and not self._filterbanks
         if self._is_rounded:
             self._round(config.model_type)
