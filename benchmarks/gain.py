@@ -23,6 +23,7 @@ from gmagen.opening import open_run
 from gmagen.quality.metrics import gains, tally
 from gmagen.stages.arms import Arm, gmagen_arm, item_of
 from gmagen.stages.corpus import load_corpus
+from gmagen.stages.designs import design_of
 from gmagen.stages.leaks import screen
 from gmagen.stages.trials import Trials
 
@@ -51,7 +52,7 @@ def measure(folder: Path, test_path: Path, arms: dict[str, Path | int]) -> Resul
         corpus, problems = load_corpus(run), []
         checked = check_manifest(test_path, problems)
         raise_problems("Bad test set", problems)
-        test = [item_of(clip) for clip in screen(checked, corpus, {}, set())[0]]
+        test = [item_of(clip) for clip in screen(checked, corpus, [], set())[0]]
         gold = [item.label for item in test]
         seen = Counter(slot for clip in corpus.train for slot in clip.label.slots)
         rarest = np.array([min((seen[s] for s in x.slots), default=RARE + 1) for x in gold])
@@ -65,7 +66,8 @@ def measure(folder: Path, test_path: Path, arms: dict[str, Path | int]) -> Resul
             else:
                 kept = len(corpus.extra) + sum(index < source for index in indices)
                 added, made = gmagen_arm(run, corpus).added[:kept], source
-            trials = Trials(run, corpus, learner_steps(len(corpus.train) + made), fine_tune=False)
+            steps = learner_steps(len(corpus.train) + made)
+            trials = Trials(run, corpus, steps, design_of(run.settings))
             runs = [trials.run(name, Arm(added), seed, test) for seed in range(3)]
             tallies[name] = np.stack([tally(gold, heard) for heard, _ in runs])
             right = np.array(

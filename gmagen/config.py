@@ -4,10 +4,10 @@ import difflib
 import re
 from importlib import resources
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from gmagen.errors import GmagenError, raise_problems
 from gmagen.files import read_text
@@ -21,13 +21,27 @@ _BY_SIZE = "by default set by the size of the corpus"
 Flat = dict[str, Any]  # settings by dotted name, such as "l2t.steps"
 Precision = Literal["fp32", "bf16", "4bit"]
 Fusion = Literal["late", "mid", "early"]
-OWN_ENCODER = "encoder"  # the filter member that shares tokenizer.encoder
+Mask = Literal["block", "chunk", "time-restricted"]
+LearnerName = Literal[
+    "frozen", "fine-tuned", "preformer", "cif", "speech2c", "streaming", "ensemble", "cascade"
+]
+STREAMING_ENCODER = "openai/whisper-base@4"
+OWN_ENCODER = "encoder"  # the view that shares tokenizer.encoder
 VIEWS = (OWN_ENCODER, "mel", "mfcc", "group_delay", "gammatone", "constant_q", "wavelet_packets")
 
 
 def _setting(default: Any, description: str, **limits: Any) -> Any:
     """The description is the setting's comment in the file that `gmagen init` writes."""
     return Field(default=default, description=description, **limits)
+
+
+def _checked_view(name: str) -> str:
+    if name not in VIEWS and not re.fullmatch(r".+@[1-9]\d{0,3}", name):
+        raise ValueError(f"{name!r} is neither MODEL@LAYER nor one of {', '.join(VIEWS)}")
+    return name
+
+
+ViewName = Annotated[str, AfterValidator(_checked_view)]
 
 
 class Section(BaseModel):
@@ -103,6 +117,7 @@ class SynthesisSettings(Section):
     source_choices: int = _setting(12, "source clips tried for each clip", ge=1)
     variety: float = _setting(0.3, "noise in the choice of takes", ge=0)
     effects: float = _setting(1.0, "random pitch, rate, channel and noise, up to 2", ge=0, le=2)
+    balance: str | None = _setting(None, "a column, such as accent, to share voices evenly over")
     decoder: Literal["runs", "full"] = _setting("runs", "runs reuses decoded audio; or full")
 
 
@@ -123,15 +138,21 @@ class FilterSettings(Section):
     @field_validator("members")
     @classmethod
     def _are_views(cls, names: list[str]) -> list[str]:
-        for name in names:
-            if name not in VIEWS and not re.fullmatch(r".+@[1-9]\d{0,3}", name):
-                raise ValueError(f"{name!r} is neither MODEL@LAYER nor one of {', '.join(VIEWS)}")
-        return list(dict.fromkeys(names))
+        return list(dict.fromkeys(map(_checked_view, names)))
 
 
 class EvaluationSettings(Section):
+    learner: LearnerName = _setting("frozen", ", ".join(get_args(LearnerName)))
+    encoder: ViewName | None = _setting(None, "MODEL@LAYER; by default the run's own")
     seeds: int = _setting(3, "models for each arm", ge=3)
     steps: int | None = _setting(None, _BY_SIZE, ge=2)
+    tuning_share: float = _setting(0.25, "fine-tuning's steps, as a share of those", gt=0, le=100)
+    gpt: str = _setting("distilbert/distilgpt2", "the preformer's decoder")
+    bert: str = _setting("google-bert/bert-base-multilingual-cased", "for cif and cascade")
+    recogniser: str = _setting("openai/whisper-base", "the cascade's Whisper")
+    language: str | None = _setting(None, "its language, such as en; by default it guesses")
+    mask: Mask = _setting("block", "for streaming: block, chunk or time-restricted")
+    look_ahead_ms: int = _setting(480, "for streaming", ge=20, le=30_000)
 
 
 class Settings(Section):
@@ -156,6 +177,7 @@ class Settings(Section):
 
 
 MODELS = ("tokenizer.codec", "tokenizer.encoder", "units.model", "l2t.model")
+_LEARNER_MODELS = ("evaluation.gpt", "evaluation.bert", "evaluation.recogniser")
 _PATHS = ("data", "dev", "extra", "voices", "run", "units.centroids", "l2t.prompts")
 
 
@@ -173,13 +195,15 @@ def anchor_paths(flat: Flat, folder: Path) -> Flat:
     """Make paths absolute, so that later commands work from any folder."""
     anchored = dict(flat)
     for name, value in flat.items():
-        if name in _PATHS + MODELS and isinstance(value, str | int | Path):
+        if name in _PATHS + MODELS + _LEARNER_MODELS and isinstance(value, str | int | Path):
             path = (folder / Path(str(value)).expanduser()).absolute()
             is_local = value != AUTO and (path.is_dir() or path.suffix == ".th")
             if name in _PATHS or is_local:
                 anchored[name] = str(path)
         elif name == "filter.members" and isinstance(value, list):
             anchored[name] = [_anchor_member(str(member), folder) for member in value]
+        elif name == "evaluation.encoder" and isinstance(value, str):
+            anchored[name] = _anchor_member(value, folder)
     return anchored
 
 

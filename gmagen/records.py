@@ -50,6 +50,7 @@ class Utterance:
     text: str | None = None  # the transcript, where a corpus has one
     split: str | None = None  # where a corpus has splits of its own
     language: str | None = None
+    columns: tuple[tuple[str, str], ...] = ()  # any others that its row has, such as accent
 
 
 class Span(NamedTuple):

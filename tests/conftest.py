@@ -94,6 +94,7 @@ def tiny_models(tmp_path_factory):
     text = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, []))
     text.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel()
     transformers.PreTrainedTokenizerFast(tokenizer_object=text).save_pretrained(folder / "llama")
+    _save_text_models(folder, text)
     transformers.HubertModel(transformers.HubertConfig(**speech)).save_pretrained(folder / "hubert")
     encodec = transformers.EncodecModel(
         transformers.EncodecConfig(
@@ -107,6 +108,21 @@ def tiny_models(tmp_path_factory):
     fill_codebooks(encodec.encoder, [layer.codebook.embed for layer in encodec.quantizer.layers])
     encodec.save_pretrained(folder / "encodec")
     return folder
+
+
+def _save_text_models(folder, tokenizer):
+    with torch.random.fork_rng():
+        shape = {"vocab_size": 256, "num_hidden_layers": 1, "num_attention_heads": 2}
+        gpt = transformers.GPT2Config(**shape, n_embd=32, bos_token_id=0, eos_token_id=0)
+        bert = transformers.BertConfig(**shape, hidden_size=32, intermediate_size=64)
+        for name, config in {"gpt": gpt, "bert": bert}.items():
+            transformers.AutoModel.from_config(config).save_pretrained(folder / name)
+            wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer)
+            wrapped.save_pretrained(folder / name)
+        sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 64}
+        sizes = {f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in sizes.items()}
+        config = transformers.WhisperConfig(**sizes, d_model=64, init_std=0.1)
+        transformers.WhisperModel(config).save_pretrained(folder / "whisper")
 
 
 @torch.no_grad()
@@ -143,7 +159,7 @@ def tiny_settings(corpus, tiny_models):
         "l2t": {"model": str(tiny_models / "llama"), "steps": 16},
         "t2a": {"steps": 16},
         "filter": {"steps": 16, "members": ["encoder", "mel"]},
-        "evaluation": {"steps": 8},
+        "evaluation": {"steps": 8, **{name: str(tiny_models / name) for name in ("gpt", "bert")}},
     }
 
 

@@ -1,3 +1,4 @@
+import csv
 import json
 
 import pytest
@@ -57,6 +58,38 @@ def test_bad_arm_names_are_refused(run, gmagen, corpus, name):
     assert (
         "name" in gmagen("evaluate", "--test", corpus / "test.jsonl", "--compare", compare).lower()
     )
+
+
+def test_scores_are_broken_down_by_column_and_by_noise(run, gmagen, corpus, tmp_path, configure):
+    configure(evaluation={"steps": 30, "encoder": "mel"})
+    rows = read_jsonl(corpus / "test.jsonl")
+    accents = ["Scots", " scots", "[bold]Welsh", "", "Scots", "[bold]Welsh", "", "Scots"]
+    with (tmp_path / "t.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(
+            [["id", "audio", "intent", "slots", "Accent"]]
+            + [
+                [row["id"], corpus / row["audio"], row["intent"], json.dumps(row["slots"]), accent]
+                for row, accent in zip(rows, accents, strict=True)
+            ]
+        )
+    assert "accent" in gmagen("evaluate", "--test", "t.csv", "--by", "acent")
+    assert "decibels" in gmagen("evaluate", "--test", "t.csv", "--snr", "nan")
+    assert gmagen("evaluate", "--test", "t.csv", "--by", "accent", "--snr=90", "--snr=-20") is None
+    arm = read_json(run / "evaluation.json")["arms"]["real"]
+    groups = arm["by"]["accent"]
+    assert {k: group["clips"] for k, group in groups.items()} == {
+        "Scots": 4,
+        "[bold]Welsh": 2,
+        "": 2,
+    }
+    welsh = [
+        read_jsonl(run / seed["predictions"])[at]["intent"] == rows[at]["intent"]
+        for seed in arm["seeds"]
+        for at in (2, 5)
+    ]
+    assert groups["[bold]Welsh"]["intent_accuracy"] == pytest.approx(sum(welsh) / 6)
+    quiet, loud = (arm["in_noise"][level]["slu_f1"] for level in ("90", "-20"))
+    assert loud < quiet - 0.1 and quiet == pytest.approx(arm["slu_f1"], abs=0.1)
 
 
 def test_a_rare_re_encoded_repeat_is_left_out_of_the_scores(run, gmagen, corpus, tmp_path):

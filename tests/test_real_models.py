@@ -5,23 +5,19 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 from gmagen import audio
 from gmagen.files import read_jsonl
+from gmagen.tokens.text import Recogniser
 
 HOME = Path(__file__).parents[1] / "examples" / "home"
 JUDGE = "openai/whisper-base"
 DIGITS = {"2": "two", "5": "five", "10": "ten", "20": "twenty"}
 
 
-@torch.inference_mode()
 def transcribe(paths):
-    processor = WhisperProcessor.from_pretrained(JUDGE)
-    clips = processor([audio.read(p) for p in paths], sampling_rate=16_000, return_tensors="pt")
-    model = WhisperForConditionalGeneration.from_pretrained(JUDGE)
-    tokens = model.generate(clips.input_features, language="en", max_new_tokens=32)
-    texts = processor.batch_decode(tokens, skip_special_tokens=True)
+    """With the cascade's recogniser, which is thereby tested too."""
+    texts = Recogniser(JUDGE, "en", torch.device("cpu")).transcribe([*map(audio.read, paths)])
     return [" ".join(DIGITS.get(w, w) for w in re.findall(r"\w+", t.lower())) for t in texts]
 
 

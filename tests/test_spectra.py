@@ -56,7 +56,7 @@ def test_group_delay_of_a_click_is_its_place_in_the_frame():
 
 @pytest.mark.parametrize("name", config.VIEWS[1:])
 def test_a_view_keeps_time_and_ignores_level(name):
-    view = load_view(name, config.build({}), torch.device("cpu"))
+    view = load_view(name, torch.device("cpu"))
     noise = np.random.default_rng(0).normal(0, 1, RATE_HZ).astype(np.float32)
     burst = noise * np.where((TIME_S > 0.5) & (TIME_S < 0.7), 0.1, 1e-4).astype(np.float32)
     frames = view.of(burst).float()

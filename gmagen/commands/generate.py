@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option, Typer
 
 from gmagen.commands.options import (
+    Balance,
     Cluster,
     Config,
     Count,
@@ -106,6 +107,7 @@ def synthesize(
         Path | None,
         Option(metavar="FILE", help="Voice these labels: each once, or in turn up to --n."),
     ] = None,
+    balance: Balance = None,
     l2t: Borrowed = None,
     t2a: Borrowed = None,
     run: RunFolder = None,
@@ -118,6 +120,7 @@ def synthesize(
 ) -> None:
     """Make new clips. Trains the token-to-audio LM if there is none yet."""
     spread: dict[str, Any] = {"jobs": jobs, "part": part, "cluster": cluster}
+    spread["synthesis.balance"] = balance
     with open_with(config, n=n, run=run, seed=seed, device=device, **spread) as opened:
         from gmagen import warm_up
 
@@ -172,6 +175,7 @@ def run_all(
     dev: Dev = None,
     extra: Extra = None,
     voices: Voices = None,
+    balance: Balance = None,
     layout: Format = None,
     skip_bad: SkipBad = False,
     preset: Preset = None,
@@ -183,6 +187,7 @@ def run_all(
     cluster: Cluster = None,
 ) -> None:
     """Run every stage from tokenize to filter, skipping what is up to date."""
+    from gmagen.corpora.groups import group_by
     from gmagen.models.prompts import load_templates
     from gmagen.stages.data import check_data
 
@@ -190,9 +195,13 @@ def run_all(
         raise GmagenError("Pass --n or --keep, not both.")
     inputs: dict[str, Any] = {"data": data, "dev": dev, "extra": extra, "voices": voices}
     inputs |= {"preset": preset, **corpus_flags(layout, skip_bad), "jobs": jobs, "cluster": cluster}
+    inputs["synthesis.balance"] = balance
     with open_with(config, starts=True, n=n, run=run, seed=seed, device=device, **inputs) as opened:
         load_templates(opened.settings.l2t.prompts)  # A bad one should not wait for tokenizing.
         checked = check_data(opened.settings)
+        if column := opened.settings.synthesis.balance:
+            rows = [clip.utterance for name in ("train", "extra") for clip in checked.splits[name]]
+            group_by(rows, column, Path(str(opened.settings.data)))  # Nor should a misspelt one.
         from gmagen import warm_up
         from gmagen.store import L2T, LISTENER
 

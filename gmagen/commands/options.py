@@ -40,6 +40,9 @@ Extra = Annotated[
 Voices = Annotated[
     Path | None, Option(metavar="DIR", help="Unlabelled recordings, as more source voices.")
 ]
+Balance = Annotated[
+    str | None, Option(metavar="COLUMN", help="Share source voices evenly over accent or such.")
+]
 Format = Annotated[
     str | None,
     Option("--format", metavar="NAME", help="The data's layout. By default it is recognised."),

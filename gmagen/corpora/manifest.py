@@ -18,6 +18,8 @@ Row = dict[str, Any]
 MAX_SLOTS = 32
 MAX_TEXT_CHARS = 1000
 
+OWN_FIELDS = {"id", "audio", "intent", "slots", "speaker", "text", "split", "language", "duration"}
+
 _NOT_TEXT = re.compile("[\0\x1b\ud800-\udfff]")  # An escape would command the terminal.
 # Numbers stay as written, so that a value of 7.50 is not turned into 7.5.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
@@ -98,10 +100,19 @@ def utterance_of(row: Row, audio: Path, place: str) -> Utterance:
         parse_label(row),
         _optional(row, "speaker"),
         place,
-        " ".join(_NOT_TEXT.sub("", text).split()) or None if isinstance(text, str) else None,
+        _plain(text) or None if isinstance(text, str) else None,
         _optional(row, "split"),
         _optional(row, "language"),
+        tuple(
+            (_plain(name), _plain(cell) if isinstance(cell, str) else json.dumps(cell))
+            for name, cell in row.items()
+            if name not in OWN_FIELDS and isinstance(cell, str | int | float) and cell == cell
+        ),
     )
+
+
+def _plain(text: str) -> str:
+    return " ".join(_NOT_TEXT.sub("", text).split())
 
 
 def manifest_row(utterance: Utterance, audio: str) -> Row:

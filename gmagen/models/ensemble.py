@@ -101,6 +101,10 @@ class Ensemble:
         return {name: x.forced(sounds[name], targets) for name, x in listeners.items()}, targets
 
     @torch.no_grad()
+    def predict(self, views: Views) -> list[Label]:
+        return [label for _, sounds in self._listen(views) for label in self._greedy(sounds)]
+
+    @torch.no_grad()
     def evidence(self, views: Views, labels: list[Label]) -> tuple[Tensor, Tensor]:
         """What weights are learnt from: [steps, tokens, voices, 2], and each step's true token."""
         scores, truth = [], []

@@ -8,7 +8,7 @@ from gmagen.hardware import autocast, fast_dtype
 from gmagen.layers import Int8Product, has_fast_layers, speed_up
 from gmagen.models.decoding import Batch, sample
 from gmagen.models.l2t import LabelToToken
-from gmagen.models.phrasebook import Phrasebook, Quote
+from gmagen.models.phrasebook import Group, Phrasebook, Quote
 from gmagen.models.prompts import fill
 from gmagen.models.script import Piece, Script, parts_of, plain_script
 from gmagen.records import Label
@@ -18,16 +18,21 @@ class _Draft:
     """One script as it is written. The limits make sure that it ends."""
 
     def __init__(
-        self, model: LabelToToken, label: Label, seed: int, first_mark: int, book: Phrasebook | None
+        self,
+        model: LabelToToken,
+        label: Label,
+        rng: random.Random,
+        first_mark: int,
+        quotes: list[Quote],
     ) -> None:
-        self._model, self.label, self.rng = model, label, random.Random(seed)
+        self._model, self.label, self.rng = model, label, rng
         self._parts = parts_of(label) if model.spec.spans else parts_of(label)[:1]
         self._first_mark = first_mark
         self.pieces: list[list[Piece]] = []
         self._part: list[Piece] = []
         self._piece: Piece = []
         self._previous = model.end_of_part
-        self._quotes: list[Quote] = book.offer(label, self.rng) if book else []
+        self._quotes = quotes
         self._begin_part()
 
     def _begin_part(self) -> None:
@@ -106,13 +111,19 @@ class ScriptWriter:
 
     @torch.inference_mode()
     def write(
-        self, labels: list[Label], seeds: list[int], book: Phrasebook | None = None
+        self,
+        labels: list[Label],
+        seeds: list[int],
+        book: Phrasebook | None = None,
+        groups: list[Group] | None = None,
     ) -> list[Script]:
         """Each script draws from its own seed, whatever else is in the batch."""
         model, device = self.model, self.model.device
         drafts, marks, count = [], [], 0
-        for label, seed in zip(labels, seeds, strict=True):
-            drafts.append(_Draft(model, label, seed, count, book))
+        for label, seed, group in zip(labels, seeds, groups or [()] * len(labels), strict=True):
+            rng = random.Random(seed)
+            quotes = book.offer(label, rng, group) if book else []
+            drafts.append(_Draft(model, label, rng, count, quotes))
             marks.append(model.marks(label))
             count += len(marks[-1])
         all_marks = torch.cat(marks)

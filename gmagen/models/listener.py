@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from gmagen.models.vocabulary import END, Vocabulary
 from gmagen.records import Label
 from gmagen.tensors import read_tensors, write_tensors
 
-_WIDTH, _HEADS = 128, 4
+WIDTH, _HEADS = 128, 4
 _DILATIONS = (1, 2, 4, 8)
 STRIDE = 2
 _ROUND_FRAMES = 128  # oneDNN compiles a kernel for each new length
@@ -45,31 +45,37 @@ class Listener(nn.Module):
         max_tokens: int,
         words: Sequence[str] = (),
         parts: int = 1,
+        causal: bool = False,
     ) -> None:
-        """A CTC head finds `words`. Features in several `parts` are taken in one at a time."""
+        """A CTC head finds `words`. Features in several `parts` are taken in one at a time.
+
+        If `causal`, no frame's output depends on a later frame.
+        """
         super().__init__()
-        self._spec = {"max_tokens": max_tokens, "words": list(words), "parts": parts}
+        self._spec: dict[str, Any] = {"max_tokens": max_tokens, "words": list(words)}
+        self._spec |= {"parts": parts, "causal": causal}
+        self._delays = (2, 1, 0) if causal else (1, 0, -1)
         self.word_numbers = {word: number for number, word in enumerate(words, 1)}
         of_token = [self.word_numbers.get(word, 0) for word in vocabulary.words()]
         self.register_buffer("_word_of_token", torch.tensor(of_token), persistent=False)
-        self.ctc = nn.Linear(_WIDTH, 1 + len(words)) if words else None
+        self.ctc = nn.Linear(WIDTH, 1 + len(words)) if words else None
         self.vocabulary, self.max_tokens = vocabulary, max_tokens
         tokens = len(vocabulary.tokens)
-        self.project = nn.Linear(feature_width // parts, _WIDTH)
+        self.project = nn.Linear(feature_width // parts, WIDTH)
         self.merges = nn.ModuleList(
-            nn.Linear(_WIDTH + feature_width // parts, _WIDTH) for _ in range(1, parts)
+            nn.Linear(WIDTH + feature_width // parts, WIDTH) for _ in range(1, parts)
         )
-        self.norms = nn.ModuleList(nn.LayerNorm(_WIDTH) for _ in _DILATIONS)
-        self.mixers = nn.ModuleList(nn.Linear(3 * _WIDTH, _WIDTH) for _ in _DILATIONS)
-        self.norm = nn.LayerNorm(_WIDTH)
-        self.spot = nn.Linear(_WIDTH, tokens)
+        self.norms = nn.ModuleList(nn.LayerNorm(WIDTH) for _ in _DILATIONS)
+        self.mixers = nn.ModuleList(nn.Linear(3 * WIDTH, WIDTH) for _ in _DILATIONS)
+        self.norm = nn.LayerNorm(WIDTH)
+        self.spot = nn.Linear(WIDTH, tokens)
         nn.init.constant_(self.spot.bias, -2)
-        self.embed = nn.Embedding(tokens, _WIDTH)
-        self.history = nn.GRU(_WIDTH, _WIDTH, batch_first=True)
-        self.attend = nn.MultiheadAttention(_WIDTH, _HEADS, batch_first=True)
-        self.found = nn.Linear(tokens, _WIDTH)
+        self.embed = nn.Embedding(tokens, WIDTH)
+        self.history = nn.GRU(WIDTH, WIDTH, batch_first=True)
+        self.attend = nn.MultiheadAttention(WIDTH, _HEADS, batch_first=True)
+        self.found = nn.Linear(tokens, WIDTH)
         self.write = nn.Sequential(
-            nn.Linear(3 * _WIDTH, 2 * _WIDTH), nn.GELU(), nn.Linear(2 * _WIDTH, tokens)
+            nn.Linear(3 * WIDTH, 2 * WIDTH), nn.GELU(), nn.Linear(2 * WIDTH, tokens)
         )
         self.dropout = nn.Dropout(0.1)
 
@@ -83,7 +89,7 @@ class Listener(nn.Module):
         kept = [clip[int(late and len(clip) % STRIDE == 0) :: STRIDE] for clip in clips]
         lengths = torch.tensor([len(clip) for clip in kept], device=self.device)
         # Clips lie end to end, with gaps that no layer can see across. Padding would cost more.
-        gap = kept[0].new_zeros(max(_DILATIONS), kept[0].shape[1])
+        gap = kept[0].new_zeros(max(_DILATIONS) * self._delays[0], kept[0].shape[1])
         spaced = [part for clip in kept for part in (clip, gap)]
         spare = gap.new_zeros(-sum(map(len, spaced)) % _ROUND_FRAMES, gap.shape[1])
         features = torch.cat([*spaced, spare]).to(self.device, fast_dtype(self.device))
@@ -99,12 +105,12 @@ class Listener(nn.Module):
             for merge, part in zip(self.merges, others, strict=True):
                 frames = frames + functional.gelu(merge(torch.cat([frames, part], -1)))
             if self.training:
-                spared = torch.rand(len(clips), _WIDTH, device=self.device) > 0.15
+                spared = torch.rand(len(clips), WIDTH, device=self.device) > 0.15
                 frames = frames * (owns.T @ spared.float() / 0.85)
             for norm, mixer, reach in zip(self.norms, self.mixers, _DILATIONS, strict=True):
                 # A dilated convolution, as one matmul.
                 now = (norm(frames) * filled).to(features.dtype)
-                taps = torch.cat([now.roll(reach, 0), now, now.roll(-reach, 0)], -1)
+                taps = torch.cat([now.roll(d * reach, 0) if d else now for d in self._delays], -1)
                 frames = frames + functional.gelu(mixer(taps))
             frames = self.norm(frames)
             spotted = self.spot(frames)
@@ -134,6 +140,9 @@ class Listener(nn.Module):
     def forced(self, sound: Sound, targets: Tensor) -> Tensor:
         """The logits of each step, given the targets before it."""
         previous = functional.pad(targets[:, :-1].clamp(min=0), (1, 0), value=END)
+        return self._after(sound, previous)
+
+    def _after(self, sound: Sound, previous: Tensor) -> Tensor:
         return self._next_logits(sound, self.history(self.embed(previous))[0])
 
     def stepper(self, sound: Sound) -> Callable[[Tensor], Tensor]:
@@ -162,14 +171,9 @@ class Listener(nn.Module):
     ) -> Tensor:
         """`words` has the number of the word in each frame of each clip, for the CTC head."""
         sound, targets = self.sound(clips), self.targets(labels)
-        # Spotting which tokens are said at all is learnt from far fewer clips than attention is.
-        said = torch.zeros_like(sound.evidence).scatter_(1, targets.clamp(min=END), 1)
-        total = functional.binary_cross_entropy_with_logits(sound.evidence, said, reduction="sum")
-        total = total + functional.cross_entropy(
-            self.forced(sound, targets).flatten(0, 1), targets.flatten(), reduction="sum"
-        )
+        total = label_loss(sound, self.forced(sound, targets), targets)
         if self.word_numbers:
-            total = total + _word_loss(sound, [frames[::STRIDE] for frames in words])
+            total = total + word_loss(sound, [frames[::STRIDE] for frames in words])
         return total / (targets != IGNORED).sum()
 
     @torch.no_grad()
@@ -178,7 +182,7 @@ class Listener(nn.Module):
         return [x for b in batches for x in greedy(self, len(b), self.stepper(self.sound(b)))]
 
     @torch.no_grad()
-    def confidences(self, clips: list[Tensor], labels: list[Label]) -> list[float]:
+    def confidences(self, clips: Sequence[Tensor], labels: list[Label]) -> list[float]:
         lowest = []
         for first in range(0, len(clips), BATCH):
             targets = self.targets(labels[first : first + BATCH])
@@ -187,9 +191,9 @@ class Listener(nn.Module):
         return lowest
 
     @classmethod
-    def for_labels(cls, labels: list[Label], feature_width: int) -> "Listener":
+    def for_labels(cls, labels: list[Label], feature_width: int, **spec: Any) -> Self:
         vocabulary = Vocabulary.of(labels)
-        return cls(vocabulary, feature_width, _max_tokens(vocabulary, labels))
+        return cls(vocabulary, feature_width, max_tokens=_max_tokens(vocabulary, labels), **spec)
 
     @classmethod
     def for_judging(cls, labels: list[Label], feature_width: int, parts: int = 1) -> "Listener":
@@ -203,7 +207,7 @@ class Listener(nn.Module):
         write_json(folder / "model.json", {"tokens": self.vocabulary.tokens, **self._spec})
 
     @classmethod
-    def load(cls, folder: Path) -> "Listener":
+    def load(cls, folder: Path) -> Self:
         spec, weights = read_json(folder / "model.json"), read_tensors(folder / "model.safetensors")
         width = weights["project.weight"].shape[1] * spec.get("parts", 1)
         model = cls(Vocabulary(spec.pop("tokens")), width, **spec)
@@ -215,21 +219,34 @@ def _max_tokens(vocabulary: Vocabulary, labels: list[Label]) -> int:
     return 2 * max(len(vocabulary.encode(label)) for label in labels)
 
 
-def _word_loss(sound: Sound, words: list[Tensor]) -> Tensor:
-    """CTC, held to the words' known frames, or its spikes would say nothing of where they end."""
-    said = [frames.unique_consecutive() for frames in words]
-    said = [sequence[sequence > 0] for sequence in said]
-    ctc = functional.ctc_loss(
-        sound.words.transpose(0, 1),
-        torch.cat(said).to(sound.words.device),
-        torch.tensor([len(frames) for frames in words]),
+def label_loss(sound: Sound, logits: Tensor, targets: Tensor) -> Tensor:
+    # Spotting which tokens are said at all is learnt from far fewer clips than attention is.
+    said = torch.zeros_like(sound.evidence).scatter_(1, targets.clamp(min=END), 1)
+    spotting = functional.binary_cross_entropy_with_logits(sound.evidence, said, reduction="sum")
+    writing = functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="sum")
+    return spotting + writing
+
+
+def ctc_loss(scores: Tensor, present: Tensor, said: list[Tensor]) -> Tensor:
+    """`scores` are log-probabilities [clips, frames, tokens], with the blank first."""
+    return _CTC_WEIGHT * functional.ctc_loss(
+        scores.transpose(0, 1),
+        torch.cat(said).to(scores.device),
+        present.sum(1).cpu(),
         torch.tensor([len(sequence) for sequence in said]),
         reduction="sum",
         zero_infinity=True,
     )
+
+
+def word_loss(sound: Sound, words: list[Tensor]) -> Tensor:
+    """CTC, held to the words' known frames, or its spikes would say nothing of where they end."""
+    said = [frames.unique_consecutive() for frames in words]
+    ctc = ctc_loss(sound.words, sound.present, [sequence[sequence > 0] for sequence in said])
     frames = pad_sequence(words, True, IGNORED).to(sound.words.device)
-    framewise = functional.nll_loss(sound.words.flatten(0, 1), frames.flatten(), reduction="sum")
-    return _CTC_WEIGHT * ctc + _FRAME_WEIGHT * framewise
+    scores = sound.words[:, : frames.shape[1]]
+    framewise = functional.nll_loss(scores.flatten(0, 1), frames.flatten(), reduction="sum")
+    return ctc + _FRAME_WEIGHT * framewise
 
 
 def least_chance(logits: Tensor, targets: Tensor) -> Tensor:
@@ -249,7 +266,7 @@ def greedy(listener: Listener, clips: int, step: Callable[[Tensor], Tensor]) -> 
     return [listener.vocabulary.decode(row) for row in torch.stack(written, 1).tolist()]
 
 
-def dev_error(model: Listener, clips: list[Tensor], labels: list[Label]) -> float:
+def dev_error(model: Listener, clips: Sequence[Tensor], labels: list[Label]) -> float:
     """The share of labels that it gets wrong, with doubt about the right ones to break ties."""
     confidences = torch.tensor(model.confidences(clips, labels))
     wrong = sum(a.sorted() != b.sorted() for a, b in zip(model.predict(clips), labels, strict=True))

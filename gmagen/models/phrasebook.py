@@ -6,6 +6,7 @@ word a sentence, and its tokens for those would be voiced as other words or as a
 
 import random
 from collections import Counter, defaultdict
+from collections.abc import Collection
 
 import torch
 
@@ -21,7 +22,12 @@ _RECURRING_TAKES, _FORMULAIC_SHARE = 3, 0.4
 
 # For each part of a label, its pieces, or None where the LM writes its own.
 Quote = list[list[Piece] | None]
+Group = Collection[int]  # the clips whose voice is wanted, if it matters
 _Take = tuple[int, list[Piece]]  # a clip's number in the memory, and a part of it
+
+
+def _within(takes: list[_Take], group: Group) -> list[_Take]:
+    return [take for take in takes if take[0] in group] or takes if group else takes
 
 
 def _shape(label: Label) -> tuple[str, ...]:
@@ -61,37 +67,39 @@ class Phrasebook:
         common = max(_COMMON_TAKES, _COMMON_SHARE * len(self._scripts))
         self._rare = {word: takes for word, takes in words.items() if len(takes) < common}
 
-    def offer(self, label: Label, rng: random.Random) -> list[Quote]:
+    def offer(self, label: Label, rng: random.Random, group: Group = ()) -> list[Quote]:
         """A few ways to say a label, for the LM to choose from. All leave it the same parts."""
-        return [self._quote(label, rng) for _ in range(_OFFERS)] if self._scripts else []
+        return [self._quote(label, rng, group) for _ in range(_OFFERS)] if self._scripts else []
 
-    def _quote(self, label: Label, rng: random.Random) -> Quote:
+    def _quote(self, label: Label, rng: random.Random, group: Group) -> Quote:
         parts = parts_of(label)
         words = {
-            part.word: rng.choice(self._rare[part.word])
+            part.word: rng.choice(_within(self._rare[part.word], group))
             for part in parts
             if part.word in self._rare
         }
         # A rare word comes in few voices, so the sentence around it is chosen to suit them.
         voices = [clip for clip, _ in words.values()]
-        carriers = iter(self._wording(label, voices, rng))
+        carriers = iter(self._wording(label, voices, rng, group))
         return [
             next(carriers) if not part.word else words[part.word][1] if part.word in words else None
             for part in parts
         ]
 
-    def _wording(self, label: Label, voices: list[int], rng: random.Random) -> Quote:
+    def _wording(self, label: Label, voices: list[int], rng: random.Random, group: Group) -> Quote:
         """The carriers of one recorded sentence or, for a new order of slots, of several."""
         if label.slots and label.intent in self._formulaic:
             return [None] * (len(label.slots) + 1)
         if sentences := self._sentences.get(_shape(label)):
+            if group:
+                sentences = [clip for clip in sentences if clip in group] or sentences
             if not label.slots:
                 return [self._crossed(sentences, rng)]
             others = [clip for clip in sentences if self._scripts[clip].label != label] or sentences
             return list(self._scripts[others[self._nearest(others, voices, rng)]].carriers())
         carriers: Quote = []
         for place in carrier_places(label):
-            if takes := self._carriers.get(place):
+            if takes := _within(self._carriers.get(place, []), group):
                 clip, pieces = takes[self._nearest([clip for clip, _ in takes], voices, rng)]
                 voices = [*voices, clip]
             carriers.append(pieces if takes else None)

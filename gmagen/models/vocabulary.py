@@ -40,15 +40,26 @@ class Vocabulary:
         texts = (token.partition(_TEXT) for token in self.tokens)
         return ["" if before else text.strip().lower() for before, _, text in texts]
 
+    def texts(self) -> list[str]:
+        """Each token as a text model would read it in a written label."""
+        forms = {_INTENT: "{}.", _TYPE: " {}:", _TEXT: "{}"}
+        return [forms.get(token[:2], "\n").format(token[2:]) for token in self.tokens]
+
     def encode(self, label: Label) -> list[int]:
         """Slots are sorted, as a manifest's order need not be the spoken one."""
         tokens = [_INTENT + label.intent]
         for slot in label.sorted().slots:
-            tokens.append(_TYPE + slot.type)
-            for chunk in _chunks(slot.value):
-                whole = _TEXT + chunk in self._numbers
-                tokens += [_TEXT + text for text in ([chunk] if whole else chunk)]
+            tokens += [_TYPE + slot.type, *self._spelt(slot.value)]
         return [*(self._numbers.get(token, UNKNOWN) for token in tokens), END]
+
+    def spoken(self, label: Label) -> list[int]:
+        """The values' tokens, in the label's own order. With no slots, the intent's."""
+        tokens = [token for slot in label.slots for token in self._spelt(slot.value)]
+        return [self._numbers.get(token, UNKNOWN) for token in tokens or [_INTENT + label.intent]]
+
+    def _spelt(self, value: str) -> list[str]:
+        pieces = ([chunk] if _TEXT + chunk in self._numbers else chunk for chunk in _chunks(value))
+        return [_TEXT + text for texts in pieces for text in texts]
 
     def decode(self, numbers: list[int]) -> Label:
         intent, *rest = (self.tokens[number] for number in numbers if number != END)

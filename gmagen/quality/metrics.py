@@ -58,6 +58,11 @@ def scores(counts: np.ndarray) -> dict[str, float]:
     return dict(zip(METRICS, _ratios(counts.sum(0)).tolist(), strict=True))
 
 
+def mean_scores(counts: np.ndarray) -> dict[str, float]:
+    """Over the seeds of [seeds, clips, metrics, 2]."""
+    return dict(zip(METRICS, _ratios(counts.sum(1)).mean(0).tolist(), strict=True))
+
+
 def gains(counts: np.ndarray, baseline: np.ndarray) -> dict[str, dict[str, float | bool]]:
     """The gain in each metric with its 95% interval. Both are [seeds, clips, metrics, 2].
 

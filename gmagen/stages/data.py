@@ -87,6 +87,13 @@ def check_data(settings: Settings) -> Data:
     return Data({"train": train, "dev": dev, "extra": extra}, list(voices), digests)
 
 
+def source_rows(settings: Settings) -> dict[str, Utterance]:
+    """The rows that may be trained on, by id, with the columns that the run does not keep."""
+    roles: tuple[Role, ...] = ("data", "extra")
+    rows = (u for role in roles for u in _read(settings, role, Reading.of(settings.corpus, role)))
+    return {u.id: u for u in sorted(rows, key=lambda u: u.split != "dev")}
+
+
 def require_tokens(run: Run) -> dict[str, Any]:
     """The tokens' summary, unless a corpus has changed. One that is gone is no obstacle.
 

@@ -23,7 +23,7 @@ from gmagen.stages import train_codec_lm, train_l2t
 from gmagen.tokens.codec import Tokenizer, load_tokenizer
 from gmagen.tokens.encoder import SpeechEncoder
 from gmagen.tokens.units import load_units, read_centroids
-from gmagen.tokens.views import load_view
+from gmagen.tokens.views import full_name, load_view
 
 TRIAL_LABEL = Label("intent", (Slot("type", "value"),))
 _TRIAL_S = 8.0  # the length of the clips in a training step
@@ -87,7 +87,7 @@ class _Trial:
 
     def members(self) -> str:
         for name in self._settings.filter.members:
-            self._hear(load_view(name, self._settings, self.device).of, name)
+            self._hear(load_view(full_name(name, self._settings), self.device).of, name)
         return ", ".join(self._settings.filter.members)
 
     def _hear(self, features: Callable[[np.ndarray], Tensor], name: str) -> None:

@@ -1,7 +1,8 @@
 """A run's two LMs, joined into one step from labels to audio."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -14,11 +15,12 @@ from gmagen.models.codec_lm import CodecLM, Prompt
 from gmagen.models.generation import ScriptWriter
 from gmagen.models.l2t import LabelToToken
 from gmagen.models.memory import Memory
-from gmagen.models.phrasebook import Phrasebook
+from gmagen.models.phrasebook import Group, Phrasebook
 from gmagen.models.script import Script, meaning
 from gmagen.models.search import Reading, Search
 from gmagen.models.t2a import TokenToAudio
 from gmagen.records import Label
+from gmagen.stages.balance import Membership
 from gmagen.stages.corpus import Corpus
 from gmagen.stages.train_t2a import kind_of
 from gmagen.stages.voicing import Generated, Voicing, polish
@@ -28,21 +30,33 @@ from gmagen.tokens.streams import reduce_repeats
 
 
 class Generator:
-    def __init__(self, run: Run, corpus: Corpus) -> None:
+    def __init__(self, run: Run, corpus: Corpus, members: Sequence[Membership] = ()) -> None:
         device = choose_device(run.settings.device)
         l2t = LabelToToken.load(run.path(L2T), device)
         writer = ScriptWriter(l2t, run.settings.synthesis.temperature)
         chain = _PlainChain if kind_of(run.path(T2A)) == "plain" else _CopyingChain
         self._chain = chain(run, corpus, writer)
+        numbers = {clip_id: number for number, clip_id in enumerate(self._chain.clip_ids)}
+        self._groups: dict[str, set[int]] = defaultdict(set)
+        for member in members:
+            if member.id in numbers:
+                self._groups[member.group].add(numbers[member.id])
+        if members and not self._groups:
+            raise GmagenError(
+                "This token-to-audio LM copies another run's clips, so its voices cannot be "
+                "balanced. Pass it to `gmagen train-t2a --from` instead."
+            )
         self._batch_size = rows_that_fit(device, l2t.row_bytes, run.settings.synthesis.batch_size)
 
     @memory_advice("Not even one clip fits. Set l2t.precision: 4bit, or use a smaller model.")
     def generate(self, labels: list[Label], seeds: list[int]) -> list[Generated]:
         clips: list[Generated] = []
+        choices = [self._groups[name] for name in sorted(self._groups)] or [set()]
+        groups: list[Group] = [choices[derive_seed(seed, "group") % len(choices)] for seed in seeds]
         while len(clips) < len(labels):
             batch = slice(len(clips), len(clips) + self._batch_size)
             try:
-                clips += self._chain.generate(labels[batch], seeds[batch])
+                clips += self._chain.generate(labels[batch], seeds[batch], groups[batch])
             except torch.OutOfMemoryError:
                 if len(labels[batch]) == 1:
                     raise
@@ -65,13 +79,16 @@ class _CopyingChain:
         self._search = Search(t2a, memory, run.settings.t2a.doubtful_share)
         self._book = Phrasebook(memory) if self._has_spans else None
         self._voicing = Voicing(run.settings, self._search, corpus)
+        self.clip_ids = memory.clip_ids
 
-    def generate(self, labels: list[Label], seeds: list[int]) -> list[Generated]:
-        written = self._write_tokens(labels, seeds)
-        return [self._voice(*pair, seed) for pair, seed in zip(written, seeds, strict=True)]
+    def generate(
+        self, labels: list[Label], seeds: list[int], groups: list[Group]
+    ) -> list[Generated]:
+        written = zip(self._write_tokens(labels, seeds, groups), seeds, groups, strict=True)
+        return [self._voice(*pair, seed, group) for pair, seed, group in written]
 
-    def _voice(self, script: Script, reading: Reading, seed: int) -> Generated:
-        clip = self._voicing.voice(script, reading, seed)
+    def _voice(self, script: Script, reading: Reading, seed: int, group: Group) -> Generated:
+        clip = self._voicing.voice(script, reading, seed, group)
         if self._has_spans:
             return clip
         return replace(clip, misread_pieces=self._misread(script, reading), slot_bounds=None)
@@ -86,7 +103,9 @@ class _CopyingChain:
         del heard[meaning(label.intent, "")]
         return sum(map(abs, heard.values()))
 
-    def _write_tokens(self, labels: list[Label], seeds: list[int]) -> list[tuple[Script, Reading]]:
+    def _write_tokens(
+        self, labels: list[Label], seeds: list[int], groups: list[Group]
+    ) -> list[tuple[Script, Reading]]:
         """Draw again where the tokens would be voiced as other words: it is cheap before audio."""
         best: dict[int, tuple[Script, Reading]] = {}
         fewest: dict[int, int] = {}
@@ -96,6 +115,7 @@ class _CopyingChain:
                 [labels[i] for i in todo],
                 [derive_seed(seeds[i], attempt) for i in todo],
                 self._book,
+                [groups[i] for i in todo],
             )
             for i, script, reading in zip(todo, scripts, self._search.read(scripts), strict=True):
                 misread = self._misread(script, reading)
@@ -115,10 +135,15 @@ class _PlainChain:
         self._tokenizer = load_tokenizer(run.settings.tokenizer.codec, device)
         vary_source = run.settings.strategies.vary_source
         self._sources = corpus.material if vary_source else corpus.material[:1]
+        self.clip_ids = [clip.utterance.id for clip in self._sources]
 
-    def generate(self, labels: list[Label], seeds: list[int]) -> list[Generated]:
-        rngs = [random.Random(seed) for seed in seeds]
-        sources = [rng.choice(self._sources) for rng in rngs]
+    def generate(
+        self, labels: list[Label], seeds: list[int], groups: list[Group]
+    ) -> list[Generated]:
+        sources = [
+            self._sources[random.Random(seed).choice(sorted(group) or range(len(self._sources)))]
+            for seed, group in zip(seeds, groups, strict=True)
+        ]
         scripts = self._writer.write(labels, [derive_seed(seed, "semantic") for seed in seeds])
         prompts = [
             Prompt(self._tokens(s), c.acoustic) for s, c in zip(scripts, sources, strict=True)

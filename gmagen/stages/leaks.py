@@ -14,7 +14,7 @@ _REFUSAL = "The test set shares audio with training"
 
 
 def screen(
-    test: list[Checked], corpus: Corpus, others: dict[str, list[Checked]], taught: set[str]
+    test: list[Checked], corpus: Corpus, others: list[list[Checked]], taught: set[str]
 ) -> tuple[list[Checked], dict[str, str]]:
     """Refuse a test set that shares audio with any arm.
 
@@ -24,7 +24,7 @@ def screen(
     known = corpus.train + corpus.dev + corpus.extra
     names = [f"{clip.split} clip {clip.utterance.id}" for clip in known]
     digests = dict.fromkeys(taught, "a clip that this run's LMs learnt from")
-    digests |= {clip.audio_digest: clip.utterance.place for arm in others.values() for clip in arm}
+    digests |= {clip.audio_digest: clip.utterance.place for arm in others for clip in arm}
     digests |= {clip.audio_digest: name for clip, name in zip(known, names, strict=True)}
     raise_problems(_REFUSAL, shared_audio(test, digests))
 

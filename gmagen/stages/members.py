@@ -23,7 +23,7 @@ from gmagen.speech.effects import Effects, add_noise
 from gmagen.stages.corpus import Corpus, at_most, read_corpus, samples_of
 from gmagen.store import CHECKPOINT, LISTENER, Run
 from gmagen.tensors import read_tensors, write_tensors
-from gmagen.tokens.views import load_view
+from gmagen.tokens.views import full_name, load_view
 
 _BATCH = 16
 _LEARNING_RATE = 3e-3
@@ -76,7 +76,7 @@ class MemberTrainer:
         self._device = choose_device(run.settings.device)
 
     def __call__(self, name: str) -> None:
-        view = load_view(name, self._run.settings, self._device)
+        view = load_view(full_name(name, self._run.settings), self._device)
         folder = self._run.path(LISTENER) / member_folder(name)
         self.train(name, folder, lambda clips: [*map(view.of, clips)], view.rate_hz)
 

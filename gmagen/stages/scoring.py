@@ -16,7 +16,7 @@ from gmagen.records import Label
 from gmagen.shards import Shard
 from gmagen.stages.corpus import read_corpus
 from gmagen.store import LISTENER, Run
-from gmagen.tokens.views import load_view
+from gmagen.tokens.views import full_name, load_view
 
 Scores = dict[str, Any]
 
@@ -38,7 +38,9 @@ class Scorer:
     def __init__(self, run: Run) -> None:
         device, material = choose_device(run.settings.device), read_corpus(run).material
         self._ensemble = Ensemble.load(run.path(LISTENER), device)
-        self._views = {n: load_view(n, run.settings, device) for n in self._ensemble.members}
+        self._views = {
+            n: load_view(full_name(n, run.settings), device) for n in self._ensemble.members
+        }
         self._real_ids = [clip.utterance.id for clip in material]
         self._real = torch.stack([clip.fingerprint for clip in material]).float()
 

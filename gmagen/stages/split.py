@@ -76,10 +76,11 @@ def _write(sides: Sides, out: Path) -> None:
             copies[name] = clip.utterance.audio
         return name
 
-    contents = {
-        name: jsonl_bytes(manifest_row(clip.utterance, audio_of(clip)) for clip in side)
-        for name, side in sides.items()
-    }
+    def row_of(clip: Checked) -> dict[str, object]:
+        given = {name: value for name, value in clip.utterance.columns if value}
+        return manifest_row(clip.utterance, audio_of(clip)) | given
+
+    contents = {name: jsonl_bytes(map(row_of, side)) for name, side in sides.items()}
     for name in SIDES:
         manifest = out / f"{name}.jsonl"
         if manifest.exists() and manifest.read_bytes() != contents.get(name):

@@ -3,15 +3,25 @@
 import itertools
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gmagen import audio, ui
 from gmagen.errors import GmagenError
-from gmagen.files import derive_seed, digest, file_digest, jsonl_bytes, write_bytes, writing
+from gmagen.files import (
+    derive_seed,
+    digest,
+    file_digest,
+    jsonl_bytes,
+    write_bytes,
+    write_jsonl,
+    writing,
+)
 from gmagen.models.memory import Memory, meanings_of
 from gmagen.records import Label
 from gmagen.shards import SYNTHESIZE_S_PER_CLIP, Backlog, Shard, plan_shards
+from gmagen.stages.balance import Membership, voice_groups
 from gmagen.stages.corpus import Corpus, load_corpus, read_corpus
 from gmagen.stages.generator import Generator
 from gmagen.stages.lineage import Lineage
@@ -65,7 +75,8 @@ class Synthesizer:
             train_t2a(run)
         run.require(T2A)
         self._run, self._corpus, self._plan = run, corpus, plan
-        self._folder, self._job = run.path(SYNTHETIC), Job(run, _ShardMaker)
+        self._folder, self._members = run.path(SYNTHETIC), voice_groups(corpus, run.settings)
+        self._job = Job(run, partial(_ShardMaker, members=self._members))
 
     def make(self, labels: list[Label]) -> None:
         """One clip for each label. Clips that are already there are kept."""
@@ -73,7 +84,10 @@ class Synthesizer:
 
     def make_first(self, count: int, labels: Iterator[Label]) -> None:
         run, started = self._run, time.monotonic()
-        key = run.planned_key(SYNTHETIC, labels=self._plan)
+        inputs = {"labels": self._plan} | (
+            {"groups": digest(self._members)} if self._members else {}
+        )
+        key = run.planned_key(SYNTHETIC, **inputs)
         shards = plan_shards(self._folder / "shards", ".json", key, count)
         backlog = Backlog(run, SYNTHETIC, shards, self._lacking)
         if backlog.clips:
@@ -82,7 +96,11 @@ class Synthesizer:
             ui.announce(f"Synthesizing {backlog.clips} clips", backlog.clips * clip_bytes)
         # First, so that nothing is set aside if a model is out of reach.
         backlog.start(self._job, SYNTHESIZE_S_PER_CLIP)
-        run.begin(SYNTHETIC, labels=self._plan)
+        run.begin(SYNTHETIC, **inputs)
+        if self._members:
+            write_jsonl(
+                self._folder / "groups.jsonl", (member._asdict() for member in self._members)
+            )
         dealt = ((shard, list(itertools.islice(labels, len(shard.indices)))) for shard in shards)
         if not backlog.clear(
             "Synthesizing", self._job, lambda s: next(x for at, x in dealt if at == s)
@@ -127,9 +145,9 @@ def _lost(folder: Path, shard: Shard, rows: list[Row]) -> set[int]:
 
 
 class _ShardMaker:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, members: list[Membership]) -> None:
         self._folder, self._seed = run.path(SYNTHETIC), run.settings.seed
-        self._generator = Generator(run, read_corpus(run))
+        self._generator = Generator(run, read_corpus(run), members)
 
     def __call__(self, shard: Shard, planned: list[Label]) -> tuple[int, float]:
         """Rounding depends on what else is in a batch, so a lost clip's is always run whole."""

@@ -20,7 +20,7 @@ from gmagen.speech.effects import add_noise
 from gmagen.stages.corpus import Corpus, samples_of
 from gmagen.stages.members import MemberTrainer, dev_clips, member_folder, steps_of, training_record
 from gmagen.store import LISTENER, Run
-from gmagen.tokens.views import View, load_view
+from gmagen.tokens.views import View, full_name, load_view
 from gmagen.workers import Job
 
 _CALIBRATION = "calibration.json"
@@ -64,7 +64,7 @@ def filter_limits(run: Run, corpus: Corpus, is_own: bool) -> Limits:
 def _train(run: Run, corpus: Corpus, device: torch.device) -> None:
     started, folder, settings = time.monotonic(), run.path(LISTENER), run.settings.filter
     # If a model is out of reach, nothing is set aside.
-    views = {name: load_view(name, run.settings, device) for name in settings.members}
+    views = {name: load_view(full_name(name, run.settings), device) for name in settings.members}
     room_ms = max(settings.budget_ms, min(view.cost_ms for view in views.values()))
     views = {name: view for name, view in views.items() if view.cost_ms <= room_ms}
     run.begin(LISTENER)

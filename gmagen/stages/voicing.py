@@ -10,6 +10,7 @@ import numpy as np
 from gmagen import audio
 from gmagen.config import Settings
 from gmagen.hardware import choose_device
+from gmagen.models.phrasebook import Group
 from gmagen.models.relay import Relay
 from gmagen.models.render import render_runs, render_tokens, revoice, run_bounds, stretches_of
 from gmagen.models.script import Script, parts_of
@@ -43,7 +44,7 @@ def polish(samples: np.ndarray, corpus: Corpus, settings: Settings, seed: int) -
         rng = np.random.default_rng(seed)
         # Each unlabelled recording is as likely a voice as a labelled clip.
         other = int(rng.integers(-len(corpus.train), len(corpus.voices)))
-        if other >= 0:
+        if other >= 0 and not settings.synthesis.balance:  # Their groups are unknown.
             samples = revoice(samples, voice.measure(samples), corpus.voices[other].numpy())
         samples = effects_for(corpus, settings).apply(samples, rng)
     return samples * min(
@@ -61,11 +62,13 @@ class Voicing:
             device = choose_device(settings.device)
             self._tokenizer = load_tokenizer(settings.tokenizer.codec, device)
 
-    def voice(self, script: Script, reading: Reading, seed: int) -> Generated:
+    def voice(self, script: Script, reading: Reading, seed: int, group: Group = ()) -> Generated:
         settings, memory, rng = self._settings.synthesis, self._search.memory, random.Random(seed)
-        vary_source, clips = self._settings.strategies.vary_source, range(len(memory.clip_ids))
+        vary_source = self._settings.strategies.vary_source
+        clips = sorted(group) or range(len(memory.clip_ids))
         # A quoted sentence brings its own voice.
         sources = memory.clip[[runs[0] for runs in reading.quoted if runs]].unique().tolist()
+        sources = [clip for clip in sources if not group or clip in group]
         sources = (sources or rng.choices(clips, k=settings.source_choices)) if vary_source else [0]
         choice = self._search.choose(reading, sources, settings.variety, seed)
         stretches = stretches_of(memory, choice.runs)

@@ -17,10 +17,12 @@ from transformers import (
 )
 
 from gmagen.audio import RATE_HZ
+from gmagen.config import Mask
 from gmagen.errors import GmagenError
 from gmagen.hardware import autocast, fast_dtype
 from gmagen.hub import load_model, load_pretrained
 from gmagen.layers import ChunkedFrontEnd, Int8Product, has_fast_layers, speed_up
+from gmagen.tokens.streaming import StreamingWhisper
 from gmagen.tokens.whisper import WhisperBody
 
 _W2V_BERT = "wav2vec2-bert"  # the one that takes filterbanks instead of samples
@@ -44,11 +46,18 @@ class SpeechEncoder(nn.Module):
     """Takes one clip at a time: these models normalise over time, so padding changes features."""
 
     def __init__(
-        self, name: str, layer: int, device: torch.device, spell: bool = False, exact: bool = False
+        self,
+        name: str,
+        layer: int,
+        device: torch.device,
+        spell: bool = False,
+        exact: bool = False,
+        streaming: tuple[Mask, int] | None = None,
     ) -> None:
         """With `spell`, a model that has a CTC head also gives the probability of each letter.
 
         A CPU runs it in 8 bits unless it must be `exact`: to be trained, or to suit centroids.
+        `streaming` is a mask and a look-ahead in milliseconds, for Whisper.
         """
         super().__init__()
         config = encoder_config(name, layer)
@@ -66,7 +75,10 @@ class SpeechEncoder(nn.Module):
                 t.lower(): i for t, i in vocabulary.items() if len(t) == 1 and t.isalpha()
             }
         else:
-            self.body = WhisperBody(name) if is_whisper else load_model(AutoModel, name)
+            if is_whisper:
+                self.body = StreamingWhisper(name, *streaming) if streaming else WhisperBody(name)
+            else:
+                self.body = load_model(AutoModel, name)
             del self.body.encoder.layers[layer:]
         self._filterbanks = None
         self.gflop_per_second = 0.0

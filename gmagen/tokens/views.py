@@ -1,4 +1,4 @@
-"""The views of a clip that the filter's members listen to, by name."""
+"""The views of a clip that the filter's members and the learners listen to, by name."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -34,21 +34,30 @@ class View(NamedTuple):
     cost_ms: float
 
 
-def load_view(name: str, settings: Settings, device: torch.device) -> View:
+def full_name(name: str, settings: Settings) -> str:
+    own = f"{settings.tokenizer.encoder}@{settings.tokenizer.encoder_layer}"
+    return own if name == OWN_ENCODER else name
+
+
+def model_and_layer(name: str) -> tuple[str, int]:
+    model, _, layer = name.rpartition("@")
+    return model, int(layer)
+
+
+def load_view(name: str, device: torch.device) -> View:
+    """By its full name."""
     if name in _SPECTRA:
         transform, cost_ms = _SPECTRA[name]
         return View(lambda samples: _stacked(transform(samples)), VIEW_RATE_HZ, cost_ms)
-    model, _, layer = name.rpartition("@")
-    if name == OWN_ENCODER:
-        model, layer = settings.tokenizer.encoder, str(settings.tokenizer.encoder_layer)
-    encoder = SpeechEncoder(model, int(layer), device)
+    encoder = SpeechEncoder(*model_and_layer(name), device)
     return View(encoder.features, encoder.rate_hz, _MS_PER_GFLOP * encoder.gflop_per_second)
 
 
 def require_views(names: list[str]) -> None:
     """Say early, and without loading any weights, that a member's model is out of reach."""
-    for model, _, layer in (name.rpartition("@") for name in names if "@" in name):
-        encoder_config(model, int(layer))
+    for name in names:
+        if "@" in name:
+            encoder_config(*model_and_layer(name))
 
 
 def _stacked(bands: np.ndarray) -> Tensor:

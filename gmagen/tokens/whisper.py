@@ -9,7 +9,7 @@ from transformers import WhisperFeatureExtractor, WhisperModel
 from gmagen.audio import RATE_HZ
 from gmagen.hub import load_model
 
-_SILENCE = int(0.4 * RATE_HZ)  # It has never heard speech that was not followed by some.
+SILENCE = int(0.4 * RATE_HZ)  # It has never heard speech that was not followed by some.
 
 
 class WhisperBody(nn.Module):
@@ -21,7 +21,7 @@ class WhisperBody(nn.Module):
 
     def inputs(self, samples: np.ndarray) -> Tensor:
         mel = self._mel(
-            np.pad(samples, (0, _SILENCE)), sampling_rate=RATE_HZ, padding=False, truncation=False
+            np.pad(samples, (0, SILENCE)), sampling_rate=RATE_HZ, padding=False, truncation=False
         )
         return torch.from_numpy(np.asarray(mel.input_features))
 
@@ -29,10 +29,13 @@ class WhisperBody(nn.Module):
         """[1, bands, time] to [1, frames, width], without the silence that `inputs` added."""
         encoder, positions = self.encoder, self.encoder.embed_positions.weight
         frames = functional.gelu(encoder.conv2(functional.gelu(encoder.conv1(mel)))).mT
-        windows = []
-        for window in frames.split(len(positions), 1):
-            window = window + positions[: window.shape[1]]
-            for layer in encoder.layers:
-                window = layer(window, None)
-            windows.append(window)
-        return (torch.cat(windows, 1)[:, : -(_SILENCE // self.hop)],)
+        windows = [
+            self.attend(window + positions[: window.shape[1]])
+            for window in frames.split(len(positions), 1)
+        ]
+        return (torch.cat(windows, 1)[:, : -(SILENCE // self.hop)],)
+
+    def attend(self, frames: Tensor) -> Tensor:
+        for layer in self.encoder.layers:
+            frames = layer(frames, None)
+        return frames

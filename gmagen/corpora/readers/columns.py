@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gmagen.corpora.manifest import (
+    OWN_FIELDS,
     Row,
     is_blank,
     parse_each,
@@ -138,6 +139,8 @@ def _read(path: Path, reading: Reading) -> list[Utterance]:
     if tags and not tokens:
         raise GmagenError(f"{path} has tags but no tokens. Name them with `corpus.tokens_column`.")
     types = _slot_columns(table, reading, {*keys.values()}, guess=not listed and not tags)
+    others = [key for key in table.titles if key not in {*keys.values(), *types, *OWN_FIELDS}]
+    others = [key for key in others if key != table.audio and not _UNNAMED.fullmatch(key)]
 
     def describe(row: Row) -> Row:
         fields = {"intent": row[intent], "slots": listed_slots(row[listed]) if listed else []}
@@ -147,7 +150,7 @@ def _read(path: Path, reading: Reading) -> list[Utterance]:
             fields |= {} if keys["text"] else {"text": " ".join(words)}
         if isinstance(fields["slots"], list):
             fields["slots"] += slot_rows((kind, row[key]) for key, kind in types.items())
-        return fields
+        return fields | {key: row[key] for key in others}
 
     return read_table(table, reading, describe)
 
