@@ -1,4 +1,4 @@
-"""Each learner's accuracy and time, with and without a run's clips. Models are cached in the run."""
+"""Each learner's accuracy and time, with and without a run's clips."""
 
 import argparse
 import json

@@ -75,10 +75,11 @@ class SpeechEncoder(nn.Module):
                 t.lower(): i for t, i in vocabulary.items() if len(t) == 1 and t.isalpha()
             }
         else:
-            if is_whisper:
-                self.body = StreamingWhisper(name, *streaming) if streaming else WhisperBody(name)
-            else:
-                self.body = load_model(AutoModel, name)
+            self.body = load_model(AutoModel, name)
+            if streaming:
+                self.body = StreamingWhisper(self.body, *streaming)
+            elif is_whisper:
+                self.body = WhisperBody(self.body)
             del self.body.encoder.layers[layer:]
         self._filterbanks = None
         self.gflop_per_second = 0.0

@@ -1,5 +1,7 @@
 """Whisper's encoder with a bounded look-ahead, from its spectrum to its last layer."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,8 +16,8 @@ _RANGE, _USUAL_PEAK, _MOST_GAIN = 8.0, 1.0, 2.0  # log10 of power
 class StreamingWhisper(WhisperBody):
     """No frame depends on audio that comes more than `look_ahead_ms` after its end."""
 
-    def __init__(self, name: str, mask: Mask, look_ahead_ms: int) -> None:
-        super().__init__(name)
+    def __init__(self, whisper: Any, mask: Mask, look_ahead_ms: int) -> None:
+        super().__init__(whisper)
         self._mask = mask
         # The spectrum's window and the convolutions use up part of one frame.
         self._ahead = look_ahead_ms * RATE_HZ // 1000 // self.hop - 1

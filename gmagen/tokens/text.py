@@ -1,17 +1,24 @@
 """Pre-trained models that deal in text: a recogniser, and BERT."""
 
+import math
+from collections import defaultdict
+
 import numpy as np
 import torch
 from torch import Tensor
 from transformers import AutoModel, AutoProcessor, AutoTokenizer, WhisperForConditionalGeneration
+from transformers.modeling_outputs import BaseModelOutput
 
 from gmagen.audio import RATE_HZ
 from gmagen.errors import GmagenError
 from gmagen.hardware import fast_dtype
 from gmagen.hub import load_model, load_pretrained
+from gmagen.tokens.whisper import WhisperBody
 
-_BATCH = 8
+_BATCH = 16
 _WINDOW = 30 * RATE_HZ
+# Padding to 10 s gives much the same words as padding to 30, in a quarter of the time.
+_STEP, _SILENCE = 10 * RATE_HZ, 2 * RATE_HZ
 _TOKENS_PER_S, _SPARE_TOKENS = 10, 12  # The limit ends a transcript that repeats itself.
 
 
@@ -35,7 +42,7 @@ class Recogniser:
         """Without a `language`, Whisper guesses it for each clip."""
         self._processor = load_pretrained(AutoProcessor, name)
         self._model = load_model(WhisperForConditionalGeneration, name)
-        self._model.to(device, fast_dtype(device))
+        self._body = WhisperBody(self._model.to(device, fast_dtype(device)).model)
         codes = getattr(self._model.generation_config, "lang_to_id", None) or {}
         if language and f"<|{language}|>" not in codes:
             known = ", ".join(sorted(code.strip("<|>") for code in codes)) or "none"
@@ -43,26 +50,32 @@ class Recogniser:
         self._options = {"language": language, "task": "transcribe"} if codes else {}
 
     def transcribe(self, clips: list[np.ndarray]) -> list[str]:
-        windows = [
-            (number, clip[start : start + _WINDOW])
-            for number, clip in enumerate(clips)
-            for start in range(0, len(clip), _WINDOW)
-        ]
+        """Clips go in batches of one padded length, so none depends on the others."""
+        by_length: dict[int, list[tuple[tuple[int, int], np.ndarray]]] = defaultdict(list)
+        for number, clip in enumerate(clips):
+            for start in range(0, len(clip), _WINDOW):
+                window = clip[start : start + _WINDOW]
+                length = min(math.ceil((len(window) + _SILENCE) / _STEP) * _STEP, _WINDOW)
+                by_length[length].append(((number, start), window))
+        heard: dict[tuple[int, int], str] = {}
+        for length, windows in by_length.items():
+            for first in range(0, len(windows), _BATCH):
+                places, batch = zip(*windows[first : first + _BATCH], strict=True)
+                heard |= dict(zip(places, self._decode(list(batch), length), strict=True))
         texts = [""] * len(clips)
-        for first in range(0, len(windows), _BATCH):
-            numbers, batch = zip(*windows[first : first + _BATCH], strict=True)
-            for number, text in zip(numbers, self._decode(list(batch)), strict=True):
-                texts[number] += text
+        for (number, _), text in sorted(heard.items()):
+            texts[number] += text
         return [text.strip() for text in texts]
 
-    def _decode(self, windows: list[np.ndarray]) -> list[str]:
-        mel = self._processor(windows, sampling_rate=RATE_HZ, return_tensors="pt").input_features
+    @torch.no_grad()
+    def _decode(self, windows: list[np.ndarray], length: int) -> list[str]:
+        mel = self._processor.feature_extractor(
+            windows, sampling_rate=RATE_HZ, max_length=length, return_tensors="pt"
+        ).input_features.to(self._model.device, self._model.dtype)
+        states = self._body.encoder.layer_norm(self._body.encode(mel))
         limits = [_SPARE_TOKENS + _TOKENS_PER_S * len(window) // RATE_HZ for window in windows]
         rows = self._model.generate(
-            mel.to(self._model.device, self._model.dtype),
-            max_new_tokens=max(limits),
-            **self._options,
+            encoder_outputs=BaseModelOutput(states), max_new_tokens=max(limits), **self._options
         )
-        # Each is cut at its own limit, so that it does not depend on the others.
         cut = [row[:limit] for row, limit in zip(rows, limits, strict=True)]
         return list(self._processor.batch_decode(cut, skip_special_tokens=True))
