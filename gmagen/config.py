@@ -25,7 +25,7 @@ Mask = Literal["block", "chunk", "time-restricted"]
 LearnerName = Literal[
     "frozen", "fine-tuned", "preformer", "cif", "speech2c", "streaming", "ensemble", "cascade"
 ]
-STREAMING_ENCODER = "openai/whisper-base@4"
+LEARNER_ENCODER = "openai/whisper-base@4"
 OWN_ENCODER = "encoder"  # the view that shares tokenizer.encoder
 VIEWS = (OWN_ENCODER, "mel", "mfcc", "group_delay", "gammatone", "constant_q", "wavelet_packets")
 
@@ -67,7 +67,7 @@ class CorpusSettings(Section):
 class TokenizerSettings(Section):
     codec: str = _setting("kyutai/mimi", "Mimi, EnCodec (or Meta's .th file) or SpeechTokenizer")
     codebooks: int | None = _setting(None, "by default 8 of EnCodec's, or all of another's", ge=2)
-    encoder: str = _setting("facebook/wav2vec2-base-960h", "for spans and evaluate")
+    encoder: str = _setting("facebook/wav2vec2-base-960h", "for finding and copying words")
     encoder_layer: int = _setting(7, "the layer whose features are used", ge=1)
     dev_share: float = _setting(0.1, "held out when there is no dev file", gt=0, lt=1)
 
@@ -143,7 +143,7 @@ class FilterSettings(Section):
 
 class EvaluationSettings(Section):
     learner: LearnerName = _setting("frozen", ", ".join(get_args(LearnerName)))
-    encoder: ViewName | None = _setting(None, "MODEL@LAYER; by default the run's own")
+    encoder: ViewName | None = _setting(None, f"MODEL@LAYER; by default {LEARNER_ENCODER}")
     seeds: int = _setting(3, "models for each arm", ge=3)
     steps: int | None = _setting(None, _BY_SIZE, ge=2)
     tuning_share: float = _setting(0.25, "fine-tuning's steps, as a share of those", gt=0, le=100)

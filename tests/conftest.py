@@ -159,7 +159,8 @@ def tiny_settings(corpus, tiny_models):
         "l2t": {"model": str(tiny_models / "llama"), "steps": 16},
         "t2a": {"steps": 16},
         "filter": {"steps": 16, "members": ["encoder", "mel"]},
-        "evaluation": {"steps": 8, **{name: str(tiny_models / name) for name in ("gpt", "bert")}},
+        "evaluation": {"steps": 8, "encoder": "encoder"}
+        | {name: str(tiny_models / name) for name in ("gpt", "bert")},
     }
 
 

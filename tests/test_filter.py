@@ -119,7 +119,7 @@ def rows_of(folder):
 
 @pytest.mark.parametrize("fusion", ["late", "mid", "early"])
 def test_a_trained_filter_catches_changed_values_in_any_audio(run, gmagen, corpus, fusion):
-    settings = {"steps": 110, "members": ["mel", "mfcc"], "fusion": fusion, "input_reject_share": 0}
+    settings = {"steps": 160, "members": ["mel", "mfcc"], "fusion": fusion, "input_reject_share": 0}
     (run.parent / "more.yaml").write_text(yaml.safe_dump({"filter": settings}))
     rows = [
         r | {"audio": str(corpus / r["audio"]), "take": 2}

@@ -81,11 +81,11 @@ def test_running_out_of_memory_halves_the_batch(run, monkeypatch):
         generator, sizes = Generator(opened, corpus), []
     generate = generator._chain.generate
 
-    def on_a_small_gpu(labels, seeds):
+    def on_a_small_gpu(labels, *others):
         sizes.append(len(labels))
         if len(labels) > 3:
             raise torch.OutOfMemoryError
-        return generate(labels, seeds)
+        return generate(labels, *others)
 
     monkeypatch.setattr(generator._chain, "generate", on_a_small_gpu)
     assert len(generator.generate([Label("stop")] * 8, list(range(8)))) == 8

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig
 
-from gmagen.config import OWN_ENCODER, STREAMING_ENCODER, Settings
+from gmagen.config import LEARNER_ENCODER, Settings
 from gmagen.errors import GmagenError
 from gmagen.hub import load_pretrained
 from gmagen.models.ensemble import Ensemble
@@ -52,8 +52,8 @@ def design_of(settings: Settings) -> Design:
         for name in (chosen.recogniser, chosen.bert):
             load_pretrained(AutoConfig, name)
         return Design(kind, (Ear("transcript", (chosen.recogniser, chosen.language, chosen.bert)),))
-    usual = {"ensemble": settings.filter.members, "streaming": [STREAMING_ENCODER]}
-    names = [chosen.encoder] if chosen.encoder else usual.get(kind, [OWN_ENCODER])
+    usual = settings.filter.members if kind == "ensemble" else [LEARNER_ENCODER]
+    names = [chosen.encoder] if chosen.encoder else usual
     ears = tuple(dict.fromkeys(view_ear(name, settings) for name in names))
     require_views([ear.options[0] for ear in ears])
     (view,), frozen = ears[0].options, Design("frozen", ears)
@@ -66,7 +66,7 @@ def design_of(settings: Settings) -> Design:
     if kind == "streaming":
         if "@" not in view or encoder_config(*model_and_layer(view)).model_type != "whisper":
             raise GmagenError(
-                f"Streaming needs a Whisper encoder, such as {STREAMING_ENCODER}. "
+                f"Streaming needs a Whisper encoder, such as {LEARNER_ENCODER}. "
                 f"{view} looks far ahead before any attention layer that could be masked."
             )
         ear = Ear("streaming", (view, chosen.mask, chosen.look_ahead_ms))

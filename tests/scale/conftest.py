@@ -15,10 +15,11 @@ from gmagen import shards
 
 SHARD_CLIPS = 4
 SCRIPT = """
-import os, sys
+import os, signal, sys
 from gmagen import cli, shards
 from gmagen.models import training
 os.setsid()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 os.environ.update(environment)
 for stream in (1, 2):
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)

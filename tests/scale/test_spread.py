@@ -23,7 +23,7 @@ def alone(run, gmagen, contents):
     """What one process makes, in a copy of the run. The run itself is left with no clips."""
 
     def make(count):
-        for stage in (*OUTPUT, "listener/scores", "features"):
+        for stage in (*OUTPUT, "listener/scores"):
             shutil.rmtree(run / stage)
         copy = shutil.copytree(run, run.parent / "alone")
         assert gmagen("synthesize", "--n", count, "--jobs", 1, "--run", copy) is None
@@ -61,10 +61,12 @@ def test_a_helper_does_the_same_work(run, gmagen, alone, contents, corpus, monke
     monkeypatch.setattr(workers.Job, "_work", work_slowly)
     assert gmagen("run", "--n", 16, "--device", "cpu,cpu") is None
     assert gmagen("evaluate", "--test", test, "--jobs", 2) is None
-    calls = {"_Describer": 2, "_ShardMaker": 4, "_ShardScorer": 4, "_Teacher": 6}
-    assert all(done_here[task] < count for task, count in calls.items()), done_here
+    calls = {"_Describer": 2, "_ShardMaker": 4, "Scorer": 4, "Teacher": 6}
+    assert all(0 < done_here[task] < count for task, count in calls.items()), done_here
     assert contents(run, "tokens", *OUTPUT) == expected
-    assert contents(run, "evaluation") == contents(run.parent / "alone", "evaluation")
+    spread, single = (contents(r, "evaluation") for r in (run, run.parent / "alone"))
+    untimed = [name for name in single if name.endswith((".safetensors", ".jsonl"))]
+    assert len(untimed) > 9 and all(spread[name] == single[name] for name in untimed)
 
 
 def helpers_of(command):
