@@ -39,7 +39,9 @@ def timed(*command: object) -> Cost:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"Failed: {' '.join(map(str, command))}")
-    return Cost(round(time.monotonic() - started, 1), round(usage.ru_maxrss * 1024 / 1e9, 2))
+    cost = Cost(round(time.monotonic() - started, 1), round(usage.ru_maxrss * 1024 / 1e9, 2))
+    print(cost, file=sys.stderr)
+    return cost
 
 
 def gmagen(*arguments: object) -> Cost:
