@@ -3,7 +3,7 @@
 import ctypes
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -11,6 +11,8 @@ import torch
 from gmagen.errors import GmagenError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_CONTEXT_BYTES = 2_000_000_000  # what CUDA and its libraries take in each process
+_WORKING_ROOM = 8  # times a model's weights, for its activations and caches
 
 
 def choose_device(name: str) -> torch.device:
@@ -61,6 +63,17 @@ def rows_that_fit(device: torch.device, row_bytes: int, most: int) -> int:
         return most
     rows = max(torch.cuda.mem_get_info(device)[0] // row_bytes, 1)
     return min(1 << (rows.bit_length() - 1), most)
+
+
+def copies_that_fit(device: torch.device, load: Callable[[], object]) -> int:
+    """How many processes could each `load` the same models. One, if their size is unknown."""
+    if device.type != "cuda":
+        return 1
+    before = torch.cuda.memory_allocated(device)
+    load()
+    if (weights := torch.cuda.memory_allocated(device) - before) <= 0:
+        return 1
+    return max(torch.cuda.mem_get_info(device)[0] // (_WORKING_ROOM * weights + _CONTEXT_BYTES), 1)
 
 
 @contextmanager

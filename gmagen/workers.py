@@ -2,7 +2,6 @@
 
 import os
 import queue
-import shutil
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -48,32 +47,31 @@ class Workers:
     def __init__(
         self, devices: list[str], jobs: int | None, cluster: Cluster | None = None
     ) -> None:
-        self.devices, self.cluster = devices, cluster
-        self._jobs = jobs or (len(devices) if len(devices) > 1 else None)
+        self.devices, self.cluster, self._jobs = devices, cluster, jobs
         self._helpers: list[Any] = []
 
     def warm_up(self, module: str, shards: int, cost_s: float) -> None:
         """Let helpers import a stage while this process does. A wrong guess does no harm."""
-        device = self.devices[0]
-        on_cpu = device == "cpu" or (device == "auto" and not shutil.which("nvidia-smi"))
-        for helper in self.helpers(shards, cost_s, on_cpu):
+        for helper in self.helpers(shards, cost_s):
             helper.submit(orders.import_early, module)
 
-    def threads(self, on_cpu: bool) -> int:
+    def threads(self) -> int:
         """Sums round differently with more threads, so this never depends on the work left."""
-        return 1 if on_cpu and not self._jobs else max(usable_cores() // (self._jobs or 1), 1)
+        return max(usable_cores() // self._jobs, 1) if self._jobs else 1
 
-    def helpers(self, shards: int, cost_s: float, on_cpu: bool) -> list[Executor]:
+    def helpers(self, shards: int, cost_s: float, per_device: int | None = None) -> list[Executor]:
         """As many as suit work that would take one core about `cost_s`."""
-        count = min(self._jobs or (int(cost_s / _START_UP_S) if on_cpu else 1), shards)
+        devices = len(self.devices)
+        count = min(self._jobs or max(int(cost_s / _START_UP_S), devices), shards)
         if self.cluster or count < 2:
             return []
         if not self._jobs:
-            fitting = _free_bytes() // _WORKER_BYTES
-            count = max(min(count, usable_cores(), fitting), 1)
+            limits = [usable_cores(), _free_bytes() // _WORKER_BYTES]
+            limits += [per_device * devices] if per_device else []
+            count = min(count, max(min(limits), devices))
         from joblib.externals.loky import ProcessPoolExecutor
 
-        env = {f"{name}_NUM_THREADS": str(self.threads(on_cpu)) for name in _THREAD_LIMITS}
+        env = {f"{name}_NUM_THREADS": str(self.threads()) for name in _THREAD_LIMITS}
         start = {"initializer": orders.become_helper, "initargs": (os.getpid(),), "env": env}
         # A pool of one for each helper, as each has a device of its own.
         self._helpers += [
@@ -102,7 +100,7 @@ class Job:
     def start(self, shards: int, cost_s: float) -> None:
         """Load the task wherever it will run. If a model is out of reach, this is what fails."""
         if shards and not self._workers.cluster:
-            self._helpers = self._workers.helpers(shards, cost_s, self._on_cpu)
+            self._helpers = self._workers.helpers(shards, cost_s, self._per_device)
             for number, helper in enumerate(self._helpers, 1):
                 helper.submit(orders.prepare, self._order_for(number))
             _ = self.own
@@ -122,21 +120,19 @@ class Job:
 
     def _work(self, arguments: tuple[Any, ...]) -> Any:
         own = self.own
-        with orders.limit_threads(self._threads):
+        with orders.limit_threads(self._workers.threads()):
             return own(*arguments)
 
     @cached_property
-    def _on_cpu(self) -> bool:
-        from gmagen.hardware import choose_device
+    def _per_device(self) -> int | None:
+        """One core cannot keep a GPU busy with small models, so workers share it."""
+        from gmagen.hardware import choose_device, copies_that_fit
 
-        return choose_device(self._run.settings.device).type == "cpu"
-
-    @cached_property
-    def _threads(self) -> int:
-        return self._workers.threads(self._on_cpu)
+        device = choose_device(self._run.settings.device)
+        return None if device.type == "cpu" else copies_that_fit(device, lambda: self.own)
 
     def _order(self, device: str) -> Order:
-        return Order(self._id, self._task, self._run.on(device), self._threads)
+        return Order(self._id, self._task, self._run.on(device), self._workers.threads())
 
     def _order_for(self, number: int) -> Order:
         devices = self._workers.devices

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 from gmagen import cluster, workers
 from gmagen.files import read_json
+from gmagen.hardware import copies_that_fit
 from gmagen.opening import open_run
 from gmagen.tensors import read_tensors
 
@@ -115,8 +117,32 @@ def test_how_many_workers(monkeypatch, jobs, limit, free_gb, shards, cost_s, pro
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
     monkeypatch.setattr(workers, "_free_bytes", lambda: int(free_gb * 1e9))
     crew = workers.Workers(["cpu"], jobs)
-    assert 1 + len(crew.helpers(shards, cost_s, on_cpu=True)) == processes
-    assert crew.threads(on_cpu=True) == threads
+    assert 1 + len(crew.helpers(shards, cost_s)) == processes
+    assert crew.threads() == threads
+    crew.stop_helpers()
+
+
+@pytest.mark.parametrize(
+    ("gpus", "weights_gb", "free_gb", "processes"),
+    [
+        (1, 0.1, 80, 8),
+        (1, 0.1, 7, 2),
+        (2, 0.1, 7, 4),
+        (1, 13, 66, 1),
+        (2, 13, 66, 2),
+        (1, 0, 80, 1),
+    ],
+)
+def test_workers_share_a_gpu_that_has_room(monkeypatch, gpus, weights_gb, free_gb, processes):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", "")
+    monkeypatch.setattr(workers, "_free_bytes", lambda: 64 * 10**9)
+    held = [10**8]
+    monkeypatch.setattr("torch.cuda.memory_allocated", lambda _: sum(held))
+    monkeypatch.setattr("torch.cuda.mem_get_info", lambda _: (free_gb * 10**9, 0))
+    room = copies_that_fit(torch.device("cuda"), lambda: held.append(int(weights_gb * 1e9)))
+    crew = workers.Workers([f"cuda:{number}" for number in range(gpus)], None)
+    assert 1 + len(crew.helpers(100, 300, room)) == processes
     crew.stop_helpers()
 
 
