@@ -59,14 +59,20 @@ class Workers:
         """Sums round differently with more threads, so this never depends on the work left."""
         return max(usable_cores() // self._jobs, 1) if self._jobs else 1
 
-    def helpers(self, shards: int, cost_s: float, per_device: int | None = None) -> list[Executor]:
+    def helpers(
+        self,
+        shards: int,
+        cost_s: float,
+        per_device: int | None = None,
+        each_bytes: int = _WORKER_BYTES,
+    ) -> list[Executor]:
         """As many as suit work that would take one core about `cost_s`."""
         devices = len(self.devices)
         count = min(self._jobs or max(int(cost_s / _START_UP_S), devices), shards)
         if self.cluster or count < 2:
             return []
         if not self._jobs:
-            limits = [usable_cores(), _free_bytes() // _WORKER_BYTES]
+            limits = [usable_cores(), _free_bytes() // each_bytes]
             limits += [per_device * devices] if per_device else []
             count = min(count, max(min(limits), devices))
         from joblib.externals.loky import ProcessPoolExecutor
@@ -87,9 +93,9 @@ class Workers:
 class Job:
     """One task, which each worker loads once however often the job is run."""
 
-    def __init__(self, run: "Run", task: Task) -> None:
+    def __init__(self, run: "Run", task: Task, worker_bytes: int = _WORKER_BYTES) -> None:
         self._run, self._task, self._workers = run, task, run.workers
-        self._id = uuid.uuid4().hex
+        self._id, self._bytes = uuid.uuid4().hex, worker_bytes
         self._helpers: list[Executor] = []
 
     @cached_property
@@ -100,7 +106,7 @@ class Job:
     def start(self, shards: int, cost_s: float) -> None:
         """Load the task wherever it will run. If a model is out of reach, this is what fails."""
         if shards and not self._workers.cluster:
-            self._helpers = self._workers.helpers(shards, cost_s, self._per_device)
+            self._helpers = self._workers.helpers(shards, cost_s, self._per_device, self._bytes)
             for number, helper in enumerate(self._helpers, 1):
                 helper.submit(orders.prepare, self._order_for(number))
             _ = self.own

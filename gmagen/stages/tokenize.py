@@ -32,6 +32,7 @@ from gmagen.workers import Job
 
 _BYTES_PER_SECOND = 117_000
 _BASIS_CLIPS = 2000
+_WORKER_BYTES = 3_000_000_000  # The codec holds many channels at the sample rate.
 
 
 def tokenize(run: Run, data: Data) -> None:
@@ -47,7 +48,7 @@ def tokenize(run: Run, data: Data) -> None:
     total_s = sum(clip.seconds for clip in clips)
     key = run.planned_key(TOKENS, **inputs)
     shards = token_shards(run, key, len(clips))
-    job = Job(run, partial(_Describer, published=published, spell=has_slots))
+    job = Job(run, partial(_Describer, published=published, spell=has_slots), _WORKER_BYTES)
     backlog = Backlog(run, TOKENS, shards, lambda s: 0 if s.is_intact() else len(s.indices))
     backlog.start(job, TOKENIZE_S_PER_AUDIO_S * total_s / len(clips))
     tokenizer, units, encoder = job.own.tokenizer, job.own.units, job.own.encoder

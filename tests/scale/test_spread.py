@@ -122,6 +122,17 @@ def test_how_many_workers(monkeypatch, jobs, limit, free_gb, shards, cost_s, pro
     crew.stop_helpers()
 
 
+def test_tokenizing_counts_on_more_memory_for_a_worker(gmagen, configure, monkeypatch):
+    configure()
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", "")
+    monkeypatch.setattr(workers, "_free_bytes", lambda: 4 * 10**9)
+    monkeypatch.setattr(workers, "_START_UP_S", 1e-6)
+    monkeypatch.setattr(workers.Workers, "warm_up", lambda *_: None)
+    monkeypatch.setattr("joblib.externals.loky.ProcessPoolExecutor", None)  # so no helper can start
+    assert gmagen("tokenize") is None
+
+
 @pytest.mark.parametrize(
     ("gpus", "weights_gb", "free_gb", "processes"),
     [
