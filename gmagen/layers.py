@@ -21,6 +21,7 @@ _WEIGHT_STEPS = 63
 _INPUT_STEPS = 255
 _ROUND_ROWS = 8  # oneDNN compiles a kernel for each new number of rows
 _CHUNK_FRAMES = 32
+_CAUSAL_CHUNK_FRAMES = 48
 
 Product = Callable[[Tensor, Tensor | None], nn.Module]  # from a weight [out, in] and a bias
 
@@ -195,6 +196,23 @@ class ChunkedFrontEnd(nn.Module):
         return lambda chunk: layer.activation(
             functional.linear(_windows(chunk, *shape), weight, bias)
         ).T[None]
+
+
+class ChunkedCausal(nn.Module):
+    """Causal convolutions on a few frames at a time, so that memory does not follow the length."""
+
+    def __init__(self, stack: nn.Module, reach: int, step_in: int, step_out: int) -> None:
+        """A frame is `step_in` inputs and `step_out` outputs, and hears `reach` frames before."""
+        super().__init__()
+        self._stack, self._reach, self._in, self._out = stack, reach, step_in, step_out
+
+    def forward(self, channels: Tensor, **options: Any) -> Tensor:
+        chunks = []
+        for frame in range(0, -(-channels.shape[2] // self._in), _CAUSAL_CHUNK_FRAMES):
+            past = min(frame, self._reach)
+            inputs = slice((frame - past) * self._in, (frame + _CAUSAL_CHUNK_FRAMES) * self._in)
+            chunks.append(self._stack(channels[..., inputs], **options)[..., past * self._out :])
+        return torch.cat(chunks, 2)
 
 
 @torch.no_grad()

@@ -81,6 +81,18 @@ def test_mimi_matches_stock(tiny_models, speech):
     assert snr_db(truth, fast.decode(codes[0].T)) > 25
 
 
+@pytest.mark.parametrize("length", [900, 46_080, 46_081, 100_000])
+@torch.no_grad()
+def test_mimis_convolutions_lose_nothing_between_chunks(tiny_models, monkeypatch, length):
+    monkeypatch.setattr("gmagen.layers.fast_dtype", lambda _: torch.float32)
+    stock = transformers.MimiModel.from_pretrained(tiny_models / "codec")
+    fast = load_tokenizer(str(tiny_models / "codec"), CPU)._model
+    wave = torch.randn(1, 1, length, generator=torch.Generator().manual_seed(0))
+    frames = stock.encoder.encoder_seanet(wave)
+    assert snr_db(frames, fast.encoder.encoder_seanet(wave)) > 90
+    assert snr_db(stock.decoder.decoder_seanet(frames), fast.decoder.decoder_seanet(frames)) > 90
+
+
 def test_whispers_encoder_matches_stock_on_a_full_window_and_takes_any_length(tmp_path, speech):
     torch.manual_seed(0)
     sizes = {"d_model": 64, "encoder_layers": 2, "decoder_layers": 1, "max_source_positions": 100}

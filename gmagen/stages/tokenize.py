@@ -32,7 +32,7 @@ from gmagen.workers import Job
 
 _BYTES_PER_SECOND = 117_000
 _BASIS_CLIPS = 2000
-_WORKER_BYTES = 3_000_000_000  # The codec holds many channels at the sample rate.
+_WORKER_BYTES = 2_500_000_000  # It holds the codec and the whole encoder.
 
 
 def tokenize(run: Run, data: Data) -> None:

@@ -1,5 +1,6 @@
 """Audio to semantic and acoustic tokens, and back."""
 
+import math
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from gmagen.errors import GmagenError
 from gmagen.files import read_json
 from gmagen.hardware import autocast
 from gmagen.hub import fetch, load_model
-from gmagen.layers import FloatProduct, has_fast_layers, speed_up
+from gmagen.layers import ChunkedCausal, FloatProduct, has_fast_layers, speed_up
 from gmagen.tokens.extras import Network, load_meta_encodec, load_speechtokenizer
 from gmagen.tokens.streams import tensor_digest
 
@@ -84,11 +85,16 @@ class Mimi(Tokenizer):
 
     def __init__(self, name: str, device: torch.device) -> None:
         self._model = load_model(MimiModel, name).to(device).requires_grad_(False)
-        if has_fast_layers(device):
-            for part in self._model.children():
-                if part is not self._model.quantizer:
-                    speed_up(part, FloatProduct)
         config, quantizer = self._model.config, self._model.quantizer
+        if has_fast_layers(device):
+            encoder, decoder = self._model.encoder, self._model.decoder
+            speed_up(encoder, FloatProduct)
+            speed_up(decoder, FloatProduct)
+            # The convolution at the frame rate reaches furthest. The others add under two frames.
+            hop = math.prod(config.upsampling_ratios)
+            reaches = config.last_kernel_size + 1, config.kernel_size + 1
+            encoder.encoder_seanet = ChunkedCausal(encoder.encoder_seanet, reaches[0], hop, 1)
+            decoder.decoder_seanet = ChunkedCausal(decoder.decoder_seanet, reaches[1], 1, hop)
         self._acoustic = quantizer.acoustic_residual_vector_quantizer
         layers = [*quantizer.semantic_residual_vector_quantizer.layers, *self._acoustic.layers]
         books = [layer.codebook.embed for layer in layers]
