@@ -11,7 +11,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 import transformers
@@ -23,8 +22,6 @@ from gmagen.models.generation import ScriptWriter
 from gmagen.models.l2t import LabelToToken
 from gmagen.models.training import fit
 from gmagen.stages.doctor import TRIAL_LABEL, trial_l2t
-
-T = TypeVar("T")
 
 SEVEN_B = {"hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32}
 TINY = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2}
@@ -41,7 +38,7 @@ def save_random_llama(folder: Path, shape: dict[str, int], device: torch.device)
     return model.num_parameters()
 
 
-def measure(work: Callable[[], T], device: torch.device) -> tuple[T, float, float]:
+def measure[T](work: Callable[[], T], device: torch.device) -> tuple[T, float, float]:
     """The result, seconds and peak GB. On a CPU the peak is the whole process's so far."""
     if device.type == "cuda":
         torch.cuda.empty_cache()

@@ -74,7 +74,9 @@ class Classifiers(nn.Module):
             torch.tensor([values.index(label.get(name, "")) for _, label in examples])
             for name, values in self.classes.items()
         ]
-        return torch.stack(list(map(nn.functional.cross_entropy, self(examples), targets))).sum()
+        return torch.stack(
+            list(map(nn.functional.cross_entropy, self(examples), targets, strict=True))
+        ).sum()
 
     @torch.no_grad()
     def exact_match(self, examples: Examples) -> float:

@@ -21,7 +21,7 @@ class Part(NamedTuple):
     total: int
 
     @classmethod
-    def parse(cls, text: str) -> "Part":
+    def parse(cls, text: str) -> Part:
         found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
         if not found or not 1 <= int(found[1]) <= int(found[2]):
             raise GmagenError(f"--part takes i/n with i from 1 to n, such as 2/4, not {text!r}.")

@@ -28,7 +28,7 @@ class Order:
 
     id: str
     task: Task = field(compare=False)
-    run: "Run" = field(compare=False)
+    run: Run = field(compare=False)
     threads: int = field(compare=False)
 
     def load(self) -> Callable[..., Any]:

@@ -34,7 +34,7 @@ def wait_for_all() -> None:
         _state().wait_for_everyone()
 
 
-def average(tensors: list["Tensor"]) -> None:
+def average(tensors: list[Tensor]) -> None:
     """In place, and in one message. Losses bypass `forward`, so a DDP wrapper would miss them."""
     import torch
 

@@ -28,7 +28,7 @@ class Label:
     def __str__(self) -> str:
         return "; ".join([self.intent, *(f"{slot.type}={slot.value}" for slot in self.slots)])
 
-    def sorted(self) -> "Label":
+    def sorted(self) -> Label:
         """The same label whatever the order of its slots, for comparing and counting."""
         return Label(self.intent, tuple(sorted(self.slots)))
 
@@ -36,7 +36,7 @@ class Label:
         return {"intent": self.intent, "slots": [slot._asdict() for slot in self.slots]}
 
     @classmethod
-    def from_json(cls, row: dict[str, Any]) -> "Label":
+    def from_json(cls, row: dict[str, Any]) -> Label:
         return cls(row["intent"], tuple(Slot(s["type"], s["value"]) for s in row["slots"]))
 
 
@@ -72,11 +72,11 @@ class Clip:
     audio_digest: str
     seconds: float  # after trimming
     spans: list[Span]  # empty if the clip is too short to say its label
-    semantic: "Tensor"  # [semantic frames]
-    acoustic: "Tensor"  # [acoustic frames, codebooks]
-    features: "Tensor"  # [encoder frames, width]
-    fingerprint: "Tensor"
-    samples: "Tensor | None" = None  # as the models heard them; older runs did not keep them
+    semantic: Tensor  # [semantic frames]
+    acoustic: Tensor  # [acoustic frames, codebooks]
+    features: Tensor  # [encoder frames, width]
+    fingerprint: Tensor
+    samples: Tensor | None = None  # as the models heard them; older runs did not keep them
 
     @property
     def label(self) -> Label:

@@ -21,7 +21,7 @@ class Stage:
     folder: str
     command: str
     settings: tuple[str, ...]  # the sections and settings that shape its output
-    needs: tuple["Stage", ...] = ()
+    needs: tuple[Stage, ...] = ()
 
 
 TOKENS = Stage("tokens", "tokenize", ("tokenizer", "units"))
@@ -78,13 +78,13 @@ class Run:
     def path(self, stage: Stage) -> Path:
         return self._borrowed.get(stage, self.folder / stage.folder)
 
-    def on(self, device: str) -> "Run":
+    def on(self, device: str) -> Run:
         """This run as a worker sees it, which can be sent to another process."""
         other = Run(self.settings.model_copy(update={"device": device}))
         other._borrowed = self._borrowed
         return other
 
-    def variant(self, folder: Path, changes: Flat) -> "Run":
+    def variant(self, folder: Path, changes: Flat) -> Run:
         """A run with other settings, which shares the stages that they do not affect."""
         flat = config.flatten(self.settings.model_dump()) | changes | {"run": str(folder)}
         other = Run(config.build(flat), workers=self.workers)

@@ -3,14 +3,11 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Table
-
-T = TypeVar("T")
 
 output = Console(markup=False, highlight=False, emoji=False)
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False)
@@ -53,7 +50,7 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
         yield advance
 
 
-def track(items: Sequence[T], title: str) -> Iterator[T]:
+def track[T](items: Sequence[T], title: str) -> Iterator[T]:
     with progress(title, len(items)) as advance:
         for item in items:
             yield item

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _USUAL_CLIPS = 768
 
 
-def tokenize(run: Run, data: "Data") -> AbstractContextManager[None]:
+def tokenize(run: Run, data: Data) -> AbstractContextManager[None]:
     clips = [] if run.is_fresh(TOKENS) else [c for split in data.splits.values() for c in split]
     cost_s = sum(clip.seconds for clip in clips) * shards.TOKENIZE_S_PER_AUDIO_S
     return _start(run, "tokenize", len(clips) / shards.TOKEN_SHARD_CLIPS, cost_s)

@@ -93,7 +93,7 @@ class Workers:
 class Job:
     """One task, which each worker loads once however often the job is run."""
 
-    def __init__(self, run: "Run", task: Task, worker_bytes: int = _WORKER_BYTES) -> None:
+    def __init__(self, run: Run, task: Task, worker_bytes: int = _WORKER_BYTES) -> None:
         self._run, self._task, self._workers = run, task, run.workers
         self._id, self._bytes = uuid.uuid4().hex, worker_bytes
         self._helpers: list[Executor] = []

@@ -47,7 +47,7 @@ def test_eight_bits_keep_quiet_rows_beside_loud_ones_of_either_sign():
     weight, noise = torch.randn(32, 64), torch.rand(64)
     rows = torch.stack([1e4 * noise, -1e-4 * noise, noise - 0.5, 0 * noise])
     got = Int8Product(weight, None)(rows)
-    assert min(map(snr_db, rows[:3] @ weight.T, got)) > 30
+    assert min(map(snr_db, rows[:3] @ weight.T, got[:3], strict=True)) > 30
     assert got[3].abs().max() < 1e-12
 
 

@@ -96,7 +96,7 @@ def test_checkpointing_recomputes_layers_and_keeps_the_gradients(tiny_models):
 
     (once, plain), (twice, recomputed) = gradients(False), gradients(True)
     assert (once, twice) == (1, 2)
-    assert all(map(torch.allclose, plain, recomputed))
+    assert all(map(torch.allclose, plain, recomputed, strict=True))
 
 
 def test_bf16_holds_the_base_and_the_adapter_is_a_peft_folder(tiny_models, tmp_path, monkeypatch):

@@ -67,7 +67,7 @@ def open_with(
     part: str | None = None,
     cluster: str | None = None,
     **flags: object,
-) -> AbstractContextManager["Run"]:
+) -> AbstractContextManager[Run]:
     from gmagen.opening import open_run
 
     return open_run(
@@ -79,14 +79,14 @@ def corpus_flags(layout: str | None, skip_bad: bool) -> dict[str, Any]:
     return {"corpus.format": layout, "corpus.skip_bad": skip_bad or None}
 
 
-def settings_with(config_file: Path | None, **flags: object) -> "Settings":
+def settings_with(config_file: Path | None, **flags: object) -> Settings:
     """The settings of a command that uses no run."""
     from gmagen.opening import settings_without_run
 
     return settings_without_run(config_file, flags)
 
 
-def corpus_with(saved: "CorpusSettings", layout: str | None, skip_bad: bool) -> "CorpusSettings":
+def corpus_with(saved: CorpusSettings, layout: str | None, skip_bad: bool) -> CorpusSettings:
     """For a corpus that only this command reads, so that the run's settings stay as they are."""
     changes = {"format": layout or saved.format, "skip_bad": skip_bad or saved.skip_bad}
     return saved.model_copy(update=changes)

@@ -5,14 +5,12 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from gmagen.errors import GmagenError
 from gmagen.files import read_lines, read_text
 from gmagen.records import Label, Slot, Utterance
 
-T = TypeVar("T")
-Raw = TypeVar("Raw")
 Row = dict[str, Any]
 
 MAX_SLOTS = 32
@@ -25,7 +23,7 @@ _NOT_TEXT = re.compile("[\0\x1b\ud800-\udfff]")  # An escape would command the t
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 
 
-def parse_each(
+def parse_each[Raw, T](
     rows: Iterable[tuple[str, Raw]], parse: Callable[[Raw, str], T], problems: list[str]
 ) -> list[T]:
     """Parse each row with its place ("file:line"). Bad rows are added to `problems`."""
@@ -75,7 +73,7 @@ def read_document(path: Path) -> Row:
     return document
 
 
-def read_rows(path: Path, parse: Callable[[Row, str], T], problems: list[str]) -> list[T]:
+def read_rows[T](path: Path, parse: Callable[[Row, str], T], problems: list[str]) -> list[T]:
     before = len(problems)
     rows = parse_each(numbered_lines(path), lambda x, place: parse(parse_row(x), place), problems)
     if not rows and len(problems) == before:

@@ -27,7 +27,7 @@ class Reading:
     names: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, settings: CorpusSettings, role: Role | None) -> "Reading":
+    def of(cls, settings: CorpusSettings, role: Role | None) -> Reading:
         return cls(settings, strict=role in (None, "data"))
 
     def id_for(self, file_name: str) -> str:

@@ -147,7 +147,7 @@ class CodecLM(nn.Module):
         self.load_state_dict(read_tensors(folder / "model.safetensors"))
 
     @classmethod
-    def load(cls, folder: Path) -> "CodecLM":
+    def load(cls, folder: Path) -> CodecLM:
         model = cls(CodecLMSpec(**read_json(folder / SPEC_FILE)))
         model.load_weights(folder)
         return model.eval()

@@ -1,6 +1,6 @@
 """Continue a batch of prompts one step at a time, with a KV cache."""
 
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -16,9 +16,6 @@ _SPARE_STEPS = 48
 class Draft(Protocol):
     @property
     def finished(self) -> bool: ...
-
-
-D = TypeVar("D", bound=Draft)
 
 
 class _RoomyLayer(DynamicLayer):
@@ -48,7 +45,7 @@ class _RoomyLayer(DynamicLayer):
         self._room = self._room[:, indices]
 
 
-class Batch(Generic[D]):
+class Batch[D: Draft]:
     """`active` holds the draft of each row. Some of them may have finished."""
 
     def __init__(self, llama: Any, prompts: list[Tensor], drafts: list[D]) -> None:

@@ -183,7 +183,7 @@ class Ensemble:
         write_json(folder / _FILE, record)
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device) -> "Ensemble":
+    def load(cls, folder: Path, device: torch.device) -> Ensemble:
         record = read_json(folder / _FILE)
         members = {n: Listener.load(folder / f).to(device) for n, f in record["members"].items()}
         joint = None if record["fusion"] == "late" else Listener.load(folder / JOINT).to(device)

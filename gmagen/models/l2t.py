@@ -188,7 +188,7 @@ class LabelToToken(nn.Module):
         peft.set_peft_model_state_dict(self.llama, adapter)
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device) -> "LabelToToken":
+    def load(cls, folder: Path, device: torch.device) -> LabelToToken:
         codebook = read_tensors(folder / "audio.safetensors")["codebook"]
         model = cls(L2TSpec(**read_json(folder / SPEC_FILE)), codebook, device)
         model.load_weights(folder)

@@ -5,12 +5,9 @@ import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
-from typing import TypeVar
 
 from gmagen.models.script import carrier_places
 from gmagen.records import Label, Slot, is_wide
-
-T = TypeVar("T", bound=Hashable)
 
 _ORDERS_TRIED = 120
 _UNSEEN_PAIR_WEIGHT = 0.002
@@ -18,7 +15,7 @@ _LEAST_SHARED_ENDINGS = 2
 _MAX_VALUES_COMPARED = 500
 
 
-def _deck(counts: Counter[T], rng: random.Random) -> Iterator[T]:
+def _deck[T: Hashable](counts: Counter[T], rng: random.Random) -> Iterator[T]:
     """Deals every item before any comes again, then in proportion to the root of its count."""
     yield from rng.sample(list(counts), len(counts))
     cards = [item for item, count in counts.items() for _ in range(round(math.sqrt(count)))]

@@ -38,7 +38,7 @@ class Learner(nn.Module):
         super().__init__()
         self.listener, self.encoder, self.tutor = listener, encoder, tutor
 
-    def train(self, mode: bool = True) -> "Learner":
+    def train(self, mode: bool = True) -> Learner:
         # The rest stays in eval mode: an encoder's layer drop could skip the layer that is read.
         self.listener.train(mode)
         return self

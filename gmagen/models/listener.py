@@ -31,7 +31,7 @@ class Sound(NamedTuple):
     evidence: Tensor  # [clips, tokens]: the strongest sign of each token anywhere in the clip
     words: Tensor  # [clips, frames, 1 + words]: CTC's log-probabilities, with the blank first
 
-    def of_clips(self, clips: list[int]) -> "Sound":
+    def of_clips(self, clips: list[int]) -> Sound:
         return Sound(*(values[clips] for values in self))
 
 
@@ -196,7 +196,7 @@ class Listener(nn.Module):
         return cls(vocabulary, feature_width, max_tokens=_max_tokens(vocabulary, labels), **spec)
 
     @classmethod
-    def for_judging(cls, labels: list[Label], feature_width: int, parts: int = 1) -> "Listener":
+    def for_judging(cls, labels: list[Label], feature_width: int, parts: int = 1) -> Listener:
         """With a CTC head. It spells nothing, as gmagen's clips hold only recorded words."""
         vocabulary = Vocabulary.of(labels, spelling=False)
         words = sorted({word for label in labels for slot in label.slots for word in slot.words})

@@ -106,7 +106,7 @@ class Memory:
         write_tensors(folder / "memory.safetensors", values)
 
     @classmethod
-    def load(cls, folder: Path) -> "Memory":
+    def load(cls, folder: Path) -> Memory:
         values = read_json(folder / "memory.json") | read_tensors(folder / "memory.safetensors")
         rows = read_jsonl(folder / "scripts.jsonl") if (folder / "scripts.jsonl").exists() else []
         return cls(scripts=[Script(Label.from_json(row), row["pieces"]) for row in rows], **values)

@@ -130,7 +130,7 @@ class TokenToAudio(nn.Module):
         self.load_state_dict(weights)
 
     @classmethod
-    def load(cls, folder: Path, memory: Memory) -> "TokenToAudio":
+    def load(cls, folder: Path, memory: Memory) -> TokenToAudio:
         weights = read_tensors(folder / "model.safetensors")
         model = cls(weights["codebook"], memory)
         model.load_state_dict(weights)

@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +15,6 @@ from gmagen.errors import GmagenError
 from gmagen.files import derive_seed, digest
 from gmagen.models.checkpoints import Checkpoint, Progress
 from gmagen.store import CHECKPOINT
-
-T = TypeVar("T")
 
 CHECKPOINT_S = 60.0
 
@@ -29,7 +27,7 @@ def steps_for(clips: int, batch_size: int, epochs: float, least: int, most: int)
     return min(max(round(epochs * clips / (batch_size * ranks.count())), least), most)
 
 
-def mean_loss(loss: Callable[[list[T]], Tensor], examples: list[T], batch_size: int) -> float:
+def mean_loss[T](loss: Callable[[list[T]], Tensor], examples: list[T], batch_size: int) -> float:
     batches = [
         examples[first : first + batch_size] for first in range(0, len(examples), batch_size)
     ]

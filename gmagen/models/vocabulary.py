@@ -26,7 +26,7 @@ class Vocabulary:
         )
 
     @classmethod
-    def of(cls, labels: list[Label], spelling: bool = True) -> "Vocabulary":
+    def of(cls, labels: list[Label], spelling: bool = True) -> Vocabulary:
         """With `spelling`, a word seen once is spelt out, which teaches spelling unseen ones."""
         slots = [slot for label in labels for slot in label.slots]
         words = Counter(chunk for slot in slots for chunk in _chunks(slot.value))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -18,8 +18,6 @@ from gmagen.shards import TOKEN_SHARD_CLIPS, Shard, plan_shards
 from gmagen.stages.data import require_tokens
 from gmagen.store import TOKENS, Run
 from gmagen.tensors import read_tensors
-
-T = TypeVar("T")
 
 SHARDS = "shards"
 STREAMS = ("semantic", "acoustic", "features", "fingerprint")
@@ -59,7 +57,7 @@ def samples_of(clip: Clip) -> np.ndarray:
     return clip.samples.float().numpy()
 
 
-def at_most(items: list[T], limit: int) -> list[T]:
+def at_most[T](items: list[T], limit: int) -> list[T]:
     """Evenly spaced, as a manifest is often sorted by intent or speaker."""
     return items[:: len(items) // limit + 1]
 
@@ -75,7 +73,7 @@ def damaged_tokens(run: Run) -> Iterator[Path]:
         return
     try:
         is_listed = sum(1 for _ in stream_jsonl(folder / "clips.jsonl")) == clips
-    except (GmagenError, FileNotFoundError):
+    except GmagenError, FileNotFoundError:
         is_listed = False
     if not is_listed:
         yield folder / "clips.jsonl"

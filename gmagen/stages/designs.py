@@ -29,13 +29,13 @@ class Design:
     model: str = ""  # the GPT, the BERT, or the encoder to fine-tune
     share: float = 1.0  # of the steps
     # Trained first: the model that it starts from, or an ensemble's members.
-    bases: tuple["Design", ...] = ()
+    bases: tuple[Design, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"bases": [base.to_json() for base in self.bases]}
 
     @classmethod
-    def from_json(cls, record: dict[str, Any]) -> "Design":
+    def from_json(cls, record: dict[str, Any]) -> Design:
         ears = tuple(Ear(kind, tuple(options)) for kind, options in record["ears"])
         return replace(cls(**record), ears=ears, bases=tuple(map(cls.from_json, record["bases"])))
 

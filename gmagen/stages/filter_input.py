@@ -72,7 +72,7 @@ def _require_room(run: Run, path: Path, out: Path, utterances: list[Utterance]) 
     for file in written:
         try:
             is_ours = all("filter" in row and str(row["id"]) in ids for row in stream_jsonl(file))
-        except (GmagenError, KeyError, TypeError):
+        except GmagenError, KeyError, TypeError:
             is_ours = False
         if not is_ours:
             raise GmagenError(f"{file} lists other clips. Remove it, or choose another --out.")

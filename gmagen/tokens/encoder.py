@@ -119,7 +119,7 @@ class SpeechEncoder(nn.Module):
         # WavLM's attention reads its layers' weights instead of calling them.
         speed_up(self.body.feature_extractor if family == "wavlm" else self.body, Int8Product)
 
-    def unfreeze(self) -> "SpeechEncoder":
+    def unfreeze(self) -> SpeechEncoder:
         """The transformer layers only: the convolutions are costly, and best left as they are."""
         self.body.encoder.layers.float().requires_grad_(True)
         return self
