@@ -123,13 +123,18 @@ def test_streams_are_cut_by_time_at_any_rate():
 def test_the_roomy_cache_gives_what_one_pass_gives_as_it_grows_and_rows_drop(tiny_models):
     torch.manual_seed(0)
     llama = transformers.AutoModel.from_pretrained(tiny_models / "llama")
-    prompts, steps = [torch.randn(length, 32) for length in (3, 7)], torch.randn(60, 2, 32)
-    drafts = [SimpleNamespace(finished=False) for _ in prompts]
-    batch, outputs = Batch(llama, prompts, drafts), []
-    for number, step in enumerate(steps):
-        outputs.append(batch.step(step[: len(batch.active)])[0])
-        drafts[1].finished = number >= 10
+    rng = random.Random(0)
+    prompts = [torch.randn(rng.randint(1, 9), 32) for _ in range(40)]
+    counts = [0, 60, *(rng.randint(1, 20) for _ in prompts[2:])]
+    drafts = [SimpleNamespace(steps=torch.randn(n, 32), outputs=[], finished=not n) for n in counts]
+    batch = Batch(llama, prompts, drafts)
+    while active := batch.active:
+        outputs = batch.step(torch.stack([draft.steps[len(draft.outputs)] for draft in active]))
+        for draft, output in zip(active, outputs, strict=True):
+            draft.outputs.append(output)
+            draft.finished = len(draft.outputs) == len(draft.steps)
         batch.drop_finished()
-    whole = llama(inputs_embeds=torch.cat([prompts[0], steps[:, 0]])[None])[0][0, 3:]
-    assert len(batch.active) == 1
-    assert torch.allclose(torch.stack(outputs), whole, atol=1e-4)
+    assert [len(draft.outputs) for draft in drafts] == counts
+    for prompt, draft in zip(prompts[1:], drafts[1:], strict=True):
+        whole = llama(inputs_embeds=torch.cat([prompt, draft.steps])[None])[0][0, len(prompt) :]
+        assert torch.allclose(torch.stack(draft.outputs), whole, atol=1e-4)

@@ -133,8 +133,7 @@ class CodecLM(nn.Module):
             draws = [[draft.rng.random() for _ in range(spec.codebooks)] for draft in active]
             rows = sample(logits, allowed, torch.tensor(draws, device=device), temperature)
             for draft, row in zip(active, rows.tolist(), strict=True):
-                if not draft.finished:
-                    draft.add(row)
+                draft.add(row)
             batch.drop_finished()
             step += 1
         return [undelay(torch.tensor(draft.rows[1:])) for draft in drafts]

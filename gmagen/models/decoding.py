@@ -1,15 +1,16 @@
 """Continue a batch of prompts one step at a time, with a KV cache."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
-from transformers import Cache, DynamicLayer
+from transformers import Cache, DynamicCache, DynamicLayer
 
-# Dropping rows copies the whole cache, so wait until this share of them has finished.
-_FINISHED_SHARE = 0.25
+_PROMPTS_AT_ONCE = 16  # of like length, so that little of the work is on padding
 _SPARE_STEPS = 48
 
 
@@ -41,27 +42,51 @@ class _RoomyLayer(DynamicLayer):
     def get_seq_length(self) -> int:
         return self._length
 
-    def batch_select_indices(self, indices: Tensor) -> None:
-        self._room = self._room[:, indices]
+    def shrink(self, rows: int, holes: Tensor, movers: Tensor) -> None:
+        """Keep the first `rows`, once the `movers` have taken the places of the `holes`."""
+        self._room[:, holes] = self._room[:, movers]
+        self._room = self._room[:, :rows]
+
+
+def _present(prompts: Sequence[Tensor]) -> Tensor:
+    """[rows, steps]: which steps are not padding, when that is on the left."""
+    steps = [torch.ones(len(prompt), dtype=torch.bool, device=prompt.device) for prompt in prompts]
+    return pad_sequence(steps, True, padding_side="left")
+
+
+def _read(llama: Any, prompts: Sequence[Tensor]) -> Any:
+    cache, mask = DynamicCache(), _present(prompts)
+    llama(
+        inputs_embeds=pad_sequence([*prompts], True, padding_side="left").to(llama.dtype),
+        attention_mask=mask,
+        position_ids=(mask.cumsum(1) - 1).clamp(min=0),
+        cache=cache,
+    )
+    return cache
+
+
+def _stacked(parts: list[Tensor], steps: int) -> Tensor:
+    return torch.cat([functional.pad(part, (0, 0, steps - part.shape[2], 0)) for part in parts])
 
 
 class Batch[D: Draft]:
-    """`active` holds the draft of each row. Some of them may have finished."""
+    """`active` holds the draft of each row, in no set order."""
 
     def __init__(self, llama: Any, prompts: list[Tensor], drafts: list[D]) -> None:
-        self._llama, self.active = llama, drafts
-        inputs = pad_sequence(prompts, True, padding_side="left").to(llama.dtype)
-        lengths = torch.tensor([len(prompt) for prompt in prompts], device=inputs.device)
-        columns = torch.arange(inputs.shape[1], device=inputs.device)
-        self._mask = columns >= inputs.shape[1] - lengths[:, None]
-        self._cache = Cache(layer_class_to_replicate=_RoomyLayer)
-        positions = (self._mask.cumsum(1) - 1).clamp(min=0)
-        llama(
-            inputs_embeds=inputs,
-            attention_mask=self._mask,
-            position_ids=positions,
-            cache=self._cache,
-        )
+        order = sorted(range(len(drafts)), key=lambda row: len(prompts[row]))
+        prompts = [prompts[row] for row in order]
+        self._llama, self.active = llama, [drafts[row] for row in order]
+        self._mask = _present(prompts)
+        groups = itertools.batched(prompts, _PROMPTS_AT_ONCE, strict=False)
+        self._layers: list[_RoomyLayer] = []
+        for parts in zip(*(_read(llama, group).layers for group in groups), strict=True):
+            self._layers.append(_RoomyLayer())
+            self._layers[-1].update(
+                _stacked([part.keys for part in parts], len(prompts[-1])),
+                _stacked([part.values for part in parts], len(prompts[-1])),
+            )
+        self._cache = Cache(layers=[*self._layers])
+        self.drop_finished()
 
     def step(self, inputs: Tensor) -> Tensor:
         """[rows, width] in, and out."""
@@ -75,11 +100,19 @@ class Batch[D: Draft]:
         return output.last_hidden_state[:, 0]
 
     def drop_finished(self) -> None:
+        """The last rows fill the holes, as closing ranks would copy the whole cache."""
         going = [row for row, draft in enumerate(self.active) if not draft.finished]
-        if len(going) <= (1 - _FINISHED_SHARE) * len(self.active):
-            self.active, self._mask = [self.active[row] for row in going], self._mask[going]
-            rows = torch.tensor(going, dtype=torch.long, device=self._mask.device)
-            self._cache.batch_select_indices(rows)
+        if len(going) == len(self.active):
+            return
+        movers = [row for row in going if row >= len(going)]
+        holes = [row for row in range(len(going)) if self.active[row].finished]
+        order = [*range(len(going))]
+        for hole, mover in zip(holes, movers, strict=True):
+            order[hole] = mover
+        self.active, self._mask = [self.active[row] for row in order], self._mask[order]
+        moves = torch.tensor([holes, movers], dtype=torch.long, device=self._mask.device)
+        for layer in self._layers:
+            layer.shrink(len(going), *moves)
 
 
 def sample(logits: Tensor, allowed: Tensor, draws: Tensor, temperature: float) -> Tensor:

@@ -59,7 +59,7 @@ class _Draft:
 
     def state(self) -> tuple[int, ...]:
         """The model's three inputs, then whether a sound and each stop token may come next."""
-        spec, index = self._model.spec, min(len(self.pieces), len(self._parts) - 1)
+        spec, index = self._model.spec, len(self.pieces)
         length = len(self._piece)
         if self._tokens:
             allowed = (False, False, False)
@@ -145,7 +145,6 @@ class ScriptWriter:
             draws = torch.tensor([draft.rng.random() for draft in active], device=device)
             tokens = sample(logits, allowed, draws, self._temperature).tolist()
             for draft, token in zip(active, tokens, strict=True):
-                if not draft.finished:
-                    draft.add(token)
+                draft.add(token)
             batch.drop_finished()
         return [draft.script() for draft in drafts]
