@@ -93,6 +93,14 @@ def test_any_label_survives_the_vocabulary(slots, copies):
     assert vocabulary.decode(vocabulary.encode(meant)) == meant
 
 
+def test_added_copies_leave_unseen_words_spellable_and_bring_their_own_words():
+    real, new = [label("a", "x=stop"), *[label("a", "x=go")] * 2], label("b", "y=hum")
+    vocabulary = Vocabulary.of(real, added=[*real * 4, new, new])
+    for meant in (label("a", "x=post"), new):
+        assert vocabulary.decode(vocabulary.encode(meant)) == meant
+    assert len(vocabulary.spoken(new)) == 1
+
+
 def test_sampled_labels_are_new_cover_the_rare_and_stay_within_their_intent():
     seen = [label("a", "x=1", "y=1")] * 50 + [
         label("a", "x=2", "y=2"),

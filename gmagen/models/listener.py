@@ -191,9 +191,12 @@ class Listener(nn.Module):
         return lowest
 
     @classmethod
-    def for_labels(cls, labels: list[Label], feature_width: int, **spec: Any) -> Self:
-        vocabulary = Vocabulary.of(labels)
-        return cls(vocabulary, feature_width, max_tokens=_max_tokens(vocabulary, labels), **spec)
+    def for_labels(
+        cls, labels: list[Label], feature_width: int, added: Sequence[Label] = (), **spec: Any
+    ) -> Self:
+        vocabulary = Vocabulary.of(labels, added=added)
+        max_tokens = _max_tokens(vocabulary, [*labels, *added])
+        return cls(vocabulary, feature_width, max_tokens=max_tokens, **spec)
 
     @classmethod
     def for_judging(cls, labels: list[Label], feature_width: int, parts: int = 1) -> Listener:

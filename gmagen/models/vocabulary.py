@@ -1,6 +1,7 @@
 """Labels as token sequences: the intent, then each slot's type and value, then an end token."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -17,6 +18,10 @@ def _chunks(value: str) -> list[str]:
     return [chunk for chunk in f" {marked}".replace(" ", "\0 ").split("\0") if chunk]
 
 
+def _word_counts(labels: Sequence[Label]) -> Counter[str]:
+    return Counter(word for label in labels for slot in label.slots for word in _chunks(slot.value))
+
+
 class Vocabulary:
     def __init__(self, tokens: list[str]) -> None:
         self.tokens = tokens
@@ -26,12 +31,17 @@ class Vocabulary:
         )
 
     @classmethod
-    def of(cls, labels: list[Label], spelling: bool = True) -> Vocabulary:
-        """With `spelling`, a word seen once is spelt out, which teaches spelling unseen ones."""
-        slots = [slot for label in labels for slot in label.slots]
-        words = Counter(chunk for slot in slots for chunk in _chunks(slot.value))
-        tokens = {_INTENT + label.intent for label in labels} | {_TYPE + s.type for s in slots}
-        for word, count in words.items():
+    def of(
+        cls, labels: list[Label], spelling: bool = True, added: Sequence[Label] = ()
+    ) -> Vocabulary:
+        """With `spelling`, a word seen once is spelt out, which teaches spelling unseen ones.
+
+        `added` labels count only for words of their own, or copies would leave nothing to spell.
+        """
+        every = [*labels, *added]
+        tokens = {_INTENT + label.intent for label in every}
+        tokens |= {_TYPE + slot.type for label in every for slot in label.slots}
+        for word, count in {**_word_counts(added), **_word_counts(labels)}.items():
             tokens |= {_TEXT + text for text in (word if spelling and count == 1 else [word])}
         return cls(["end", "unknown", *sorted(tokens)])
 

@@ -118,7 +118,7 @@ class Teacher:
                 [*labels, lesson.labels], *map(self._clips, lesson.heard), strict=True
             )
         )
-        learner = self._learner(lesson, labels[0] + lesson.labels, real.clips[0].shape[-1])
+        learner = self._learner(lesson, labels[0], real.clips[0].shape[-1])
         learner.to(self._device)
         lessons = Lessons(real, added, dev, lesson.two_stage)
         if isinstance(learner.tutor, Distiller):
@@ -141,22 +141,22 @@ class Teacher:
         return record | {"self_labelled": len(lessons.added) - len(added)}
 
     def _learner(self, lesson: Lesson, labels: list[Label], width: int) -> Learner:
-        kind, model = lesson.design.kind, lesson.design.model
+        kind, model, added = lesson.design.kind, lesson.design.model, lesson.labels
         if kind == "fine-tuned":
             # Under a head that is already trained, the encoder needs few of its costly steps.
             encoder = SpeechEncoder(*model_and_layer(model), self._device, exact=True).unfreeze()
             return Learner(Listener.load(lesson.bases[0]), encoder)
         if kind == "streaming":
             teacher = Listener.load(lesson.bases[0])
-            student = Listener.for_labels(labels, width, causal=True)
+            student = Listener.for_labels(labels, width, added, causal=True)
             student.load_state_dict(teacher.state_dict())
             return Learner(student, tutor=Distiller(teacher))
         if kind == MEMBER:
-            return Learner(Listener.for_judging(labels, width), tutor=WordTutor())
+            return Learner(Listener.for_judging(labels + added, width), tutor=WordTutor())
         if kind == "preformer":
-            preformer = Preformer.for_labels(labels, width, gpt=model)
+            preformer = Preformer.for_labels(labels, width, added, gpt=model)
             return Learner(preformer, tutor=SpellingTutor(preformer.vocabulary))
-        listener = Listener.for_labels(labels, width)
+        listener = Listener.for_labels(labels, width, added)
         if kind == "cif":
             bert = TextEncoder(model, self._device)
             return Learner(listener, tutor=BertTutor(bert.read, bert.width))

@@ -21,6 +21,7 @@ from gmagen.workers import Job
 
 FOLDER = "evaluation"
 _STEP_S = 0.02
+_TEACHING = 2  # Raise it when the same lessons would give another model.
 
 
 def results_path(run: Run, learner: str) -> Path:
@@ -70,7 +71,9 @@ class Trials:
     def _folder(self, design: Design, arm: Arm, number: int) -> Path:
         clips = [[item.key, item.label.to_json()] for item in _added(design, arm)]
         recipe = [self._run.key(TOKENS), clips, arm.two_stage, self._steps, design.to_json()]
-        return self._run.folder / FOLDER / "models" / digest([*recipe, self._seed(number)])
+        return (
+            self._run.folder / FOLDER / "models" / digest([*recipe, self._seed(number), _TEACHING])
+        )
 
     def _lesson(self, design: Design, name: str, arm: Arm, number: int) -> Lesson:
         ears = design.ears + (design.bases[0].ears if design.kind == "streaming" else ())
