@@ -5,6 +5,7 @@ function's context is for those imports, during which other parts need not wait.
 """
 
 import math
+import os
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,16 @@ if TYPE_CHECKING:
     from gmagen.stages.data import Data
 
 _USUAL_CLIPS = 768
+_KERNEL_CACHES, _KERNELS = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), 128
+
+
+def keep_few_kernels() -> None:
+    """oneDNN would keep 1,024, though most of the codec's suit only one length of clip.
+
+    This holds for the whole process, and later stages do use their kernels again.
+    """
+    for name in _KERNEL_CACHES:
+        os.environ.setdefault(name, str(_KERNELS))
 
 
 def tokenize(run: Run, data: Data) -> AbstractContextManager[None]:

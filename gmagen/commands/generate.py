@@ -64,6 +64,7 @@ def tokenize(
 
         with opened.lock.shared():
             checked = check_data(opened.settings)
+        warm_up.keep_few_kernels()
         with warm_up.tokenize(opened, checked):
             from gmagen.stages.tokenize import tokenize
 
