@@ -13,19 +13,22 @@ import torch
 import transformers
 from common import machine
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from gmagen import audio
 from gmagen.hardware import choose_device, fast_dtype
-from gmagen.models import decoding, generation
+from gmagen.models import generation, render
 from gmagen.models.l2t import LabelToToken
 from gmagen.opening import open_run
-from gmagen.stages.corpus import load_corpus, samples_of
+from gmagen.stages import voicing
+from gmagen.stages.corpus import Corpus, load_corpus, samples_of
+from gmagen.stages.generator import Generator
 from gmagen.stages.plan import label_stream
 from gmagen.store import L2T, Run
 from gmagen.tokens.codec import load_tokenizer
 from gmagen.tokens.encoder import SpeechEncoder
 
-CLIPS, LABELS = 12, 128
+CLIPS, LABELS, MADE = 12, 128, 2000
 CPU = choose_device("cpu")
 
 
@@ -42,14 +45,53 @@ def generation_s(run: Run, labels: list[Any]) -> float:
     return seconds(lambda some: writer.write(some, [*range(len(some))]), [labels[:2], labels])
 
 
+class StockBatch:
+    """As `generate` runs a batch: one padded prompt pass, a growing cache, and no row dropped."""
+
+    def __init__(self, llama: Any, prompts: list[Tensor], drafts: list[Any]) -> None:
+        self._llama, self._drafts, self._cache = llama, drafts, transformers.DynamicCache()
+        self._mask = torch.ones(len(drafts), 0, dtype=torch.bool)
+        present = [torch.ones(len(prompt), dtype=torch.bool) for prompt in prompts]
+        self._feed(*(pad_sequence(x, True, padding_side="left") for x in (prompts, present)))
+        self.drop_finished()
+
+    def _feed(self, inputs: Tensor, present: Tensor) -> Tensor:
+        self._mask = torch.cat([self._mask, present], 1)
+        positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -inputs.shape[1] :]
+        options = {"attention_mask": self._mask, "position_ids": positions, "cache": self._cache}
+        return self._llama(inputs_embeds=inputs.float(), **options).last_hidden_state
+
+    def step(self, inputs: Tensor) -> Tensor:
+        every = inputs.new_zeros(len(self._drafts), 1, inputs.shape[1])
+        every[self._rows, 0] = inputs
+        return self._feed(every, self._mask[:, -1:])[self._rows, 0]
+
+    def drop_finished(self) -> None:
+        self._rows = [row for row, draft in enumerate(self._drafts) if not draft.finished]
+        self.active = [self._drafts[row] for row in self._rows]
+
+
 def stock_generation_s(run: Run, labels: list[Any]) -> float:
-    """The same sampling loop, as `generate` runs it: fp32, a growing cache, and no row dropped."""
+    """The same sampling loop and head, in fp32."""
     with (
         patch.object(generation, "speed_up", lambda llama, _: llama.float()),
-        patch.object(decoding, "_RoomyLayer", transformers.DynamicLayer),
-        patch.object(decoding, "_FINISHED_SHARE", 1.0),
+        patch.object(generation, "Batch", StockBatch),
     ):
         return generation_s(run, labels)
+
+
+def decoding_s(run: Run, corpus: Corpus, labels: list[Any], mimi: Any) -> tuple[float, float]:
+    """For MADE clips, scaled up from a few. gmagen's time includes decoding the real clips once."""
+    with patch.object(voicing, "render_runs", wraps=render.render_runs) as spy:
+        Generator(run, corpus).generate(labels[:CLIPS], [*range(CLIPS)])
+    choices = [call.args for call in spy.call_args_list]
+    codec = load_tokenizer(run.settings.tokenizer.codec, CPU)
+    once_s = seconds(codec.decode, [clip.acoustic for clip in corpus.material[:CLIPS]])
+    joining_s = seconds(lambda choice: render.render_runs(*choice), choices)
+    with patch.object(codec, "decode", lambda codes: mimi.decode(codes.T[None].long())):
+        stock_s = seconds(lambda choice: render.render_tokens(*choice[:2], codec), choices)
+    own_s = once_s * len(corpus.material) + joining_s * MADE
+    return stock_s * MADE / (CLIPS - 1), own_s / (CLIPS - 1)
 
 
 @torch.no_grad()
@@ -74,6 +116,7 @@ def compare(run: Run) -> dict[str, tuple[float, float]]:
 
     return {
         "generation": (stock_generation_s(run, labels), generation_s(run, labels)),
+        f"decoding {MADE} clips": decoding_s(run, corpus, labels, mimi),
         "codec decoding": (
             seconds(lambda clip: mimi.decode(clip.T[None].long()), codes),
             seconds(codec.decode, codes),
