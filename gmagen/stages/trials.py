@@ -71,9 +71,8 @@ class Trials:
     def _folder(self, design: Design, arm: Arm, number: int) -> Path:
         clips = [[item.key, item.label.to_json()] for item in _added(design, arm)]
         recipe = [self._run.key(TOKENS), clips, arm.two_stage, self._steps, design.to_json()]
-        return (
-            self._run.folder / FOLDER / "models" / digest([*recipe, self._seed(number), _TEACHING])
-        )
+        recipe += [self._seed(number), _TEACHING]
+        return self._run.folder / FOLDER / "models" / digest(recipe)
 
     def _lesson(self, design: Design, name: str, arm: Arm, number: int) -> Lesson:
         ears = design.ears + (design.bases[0].ears if design.kind == "streaming" else ())
