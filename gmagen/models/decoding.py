@@ -78,14 +78,14 @@ class Batch[D: Draft]:
         self._llama, self.active = llama, [drafts[row] for row in order]
         self._mask = _present(prompts)
         groups = itertools.batched(prompts, _PROMPTS_AT_ONCE, strict=False)
-        self._layers: list[_RoomyLayer] = []
-        for parts in zip(*(_read(llama, group).layers for group in groups), strict=True):
-            self._layers.append(_RoomyLayer())
-            self._layers[-1].update(
+        caches = [_read(llama, group) for group in groups]
+        self._cache: Any = Cache(layer_class_to_replicate=_RoomyLayer)
+        for number, parts in enumerate(zip(*(cache.layers for cache in caches), strict=True)):
+            self._cache.update(
                 _stacked([part.keys for part in parts], len(prompts[-1])),
                 _stacked([part.values for part in parts], len(prompts[-1])),
+                number,
             )
-        self._cache = Cache(layers=[*self._layers])
         self.drop_finished()
 
     def step(self, inputs: Tensor) -> Tensor:
@@ -111,7 +111,7 @@ class Batch[D: Draft]:
             order[hole] = mover
         self.active, self._mask = [self.active[row] for row in order], self._mask[order]
         moves = torch.tensor([holes, movers], dtype=torch.long, device=self._mask.device)
-        for layer in self._layers:
+        for layer in self._cache.layers:
             layer.shrink(len(going), *moves)
 
 
