@@ -13,7 +13,7 @@ from gmagen.corpora.checks import check_manifest
 from gmagen.files import read_json, read_jsonl
 from gmagen.models import speech2c
 from gmagen.models.learner import Example, Learner
-from gmagen.models.listener import STRIDE, Listener
+from gmagen.models.listener import STRIDE, WIDTH, Listener, _attend
 from gmagen.models.preformer import Preformer
 from gmagen.models.tutors import BertTutor, Distiller, fire
 from gmagen.opening import open_run
@@ -206,3 +206,13 @@ def test_speech2c_learns_reduced_tokens_and_hands_its_decoder_on():
     assert min(losses) < losses[0] / 3
     same = {name for name, weight in listener.state_dict().items() if weight.equal(before[name])}
     assert {name.split(".")[0] for name in same} == {"spot", "embed", "found", "write"}
+
+
+def test_the_listeners_attention_is_that_of_the_stock_layer():
+    torch.manual_seed(0)
+    layer = Listener.for_labels(LABELS, 8).attend
+    torch.nn.init.normal_(layer.in_proj_bias)
+    steps, frames = torch.randn(2, 5, WIDTH), torch.randn(2, 9, WIDTH)
+    present = torch.arange(9) < torch.tensor([[9], [4]])
+    stock, _ = layer(steps, frames, frames, ~present)
+    assert torch.allclose(_attend(layer, steps, frames, present), stock, atol=1e-5)

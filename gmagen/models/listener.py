@@ -127,7 +127,7 @@ class Listener(nn.Module):
 
     def _next_logits(self, sound: Sound, history: Tensor) -> Tensor:
         with autocast(self.device):
-            heard, _ = self.attend(history, sound.frames, sound.frames, ~sound.present)
+            heard = _attend(self.attend, history, sound.frames, sound.present)
         found = self.found(sound.evidence.sigmoid())[:, None].expand_as(history)
         logits = self.write(self.dropout(torch.cat([history, heard.float(), found], -1)))
         # A token with no sign of it anywhere in the clip should not be written.
@@ -216,6 +216,17 @@ class Listener(nn.Module):
         model = cls(Vocabulary(spec.pop("tokens")), width, **spec)
         model.load_state_dict(weights)
         return model.eval()
+
+
+def _attend(layer: nn.MultiheadAttention, steps: Tensor, frames: Tensor, present: Tensor) -> Tensor:
+    """The layer's own result, with its key and value weights applied to the few steps instead."""
+    query, key, value = layer.in_proj_weight.unflatten(0, (3, _HEADS, -1))
+    query_bias, _, value_bias = layer.in_proj_bias.unflatten(0, (3, _HEADS, -1))
+    asked = torch.einsum("csw,hdw->cshd", steps, query) + query_bias
+    asked = torch.einsum("cshd,hdw->cshw", asked, key / key.shape[1] ** 0.5)
+    scores = (asked.flatten(1, 2) @ frames.mT).masked_fill(~present[:, None], -torch.inf)
+    means = (scores.softmax(-1) @ frames).view(asked.shape)
+    return layer.out_proj((torch.einsum("cshw,hdw->cshd", means, value) + value_bias).flatten(2))
 
 
 def _max_tokens(vocabulary: Vocabulary, labels: list[Label]) -> int:

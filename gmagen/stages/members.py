@@ -29,8 +29,8 @@ _BATCH = 16
 _LEARNING_RATE = 3e-3
 _COPIED_S, _MOST_COPIES = 900, 3
 _NOISY_SHARE, _SNR_RANGE_DB = 0.5, (8.0, 30.0)
-_DEV_CLIPS = 256
-_RECORD = "training.json"
+_DEV_CLIPS, _DEV_SNR_DB = 256, 10.0
+_RECORD, _DEV_FEATURES = "training.json", "dev/features.safetensors"
 
 Hear = Callable[[list[np.ndarray]], Sequence[Tensor]]
 
@@ -42,6 +42,20 @@ def member_folder(name: str) -> str:
 def training_record(folder: Path) -> dict[str, Any] | None:
     """It is written last, so a listener that has one is finished."""
     return read_json(folder / _RECORD) if (folder / _RECORD).exists() else None
+
+
+def is_ready(folder: Path) -> bool:
+    """Whether a member is trained, and has heard the dev clips that it will be weighed on."""
+    return (folder / _RECORD).exists() and (folder / _DEV_FEATURES).exists()
+
+
+def dev_features(folder: Path) -> list[Tensor]:
+    """Of `dev_clips`, and then of the same in noise."""
+    return _in_order(folder / _DEV_FEATURES)
+
+
+def drop_dev_features(folder: Path) -> None:
+    shutil.rmtree((folder / _DEV_FEATURES).parent, ignore_errors=True)
 
 
 def steps_of(run: Run, corpus: Corpus) -> int:
@@ -78,15 +92,29 @@ class MemberTrainer:
     def __call__(self, name: str) -> None:
         view = load_view(full_name(name, self._run.settings), self._device)
         folder = self._run.path(LISTENER) / member_folder(name)
-        self.train(name, folder, lambda clips: [*map(view.of, clips)], view.rate_hz)
+        # Good members hardly err on clean clips, so those alone say little about whom to trust.
+        rng = np.random.default_rng(derive_seed(self._run.settings.seed, "noisy dev"))
+        clean = [*map(samples_of, dev_clips(self._corpus))]
+        noisy = [add_noise(samples, _DEV_SNR_DB, rng) for samples in clean]
+        dev = _kept(folder / _DEV_FEATURES, [*map(view.of, clean + noisy)])[: len(clean)]
+        if not training_record(folder):
+            self.train(name, folder, lambda clips: [*map(view.of, clips)], dev, view.rate_hz)
 
-    def train(self, name: str, folder: Path, hear: Hear, rate_hz: float, parts: int = 1) -> None:
+    def train(
+        self,
+        name: str,
+        folder: Path,
+        hear: Hear,
+        dev: Sequence[Tensor],
+        rate_hz: float,
+        parts: int = 1,
+    ) -> None:
+        """`dev` is what `hear` makes of the dev clips."""
         corpus, seed = self._corpus, derive_seed(self._run.settings.seed, "listener", name)
         torch.manual_seed(seed)
-        rng, dev = random.Random(seed), dev_clips(corpus)
+        rng, labels = random.Random(seed), [clip.label for clip in dev_clips(corpus)]
         clips = self._heard(folder / "features", hear, seed)
-        features, labels = list(hear([*map(samples_of, dev)])), [clip.label for clip in dev]
-        width, taught = features[0].shape[1], [clip.label for clip in corpus.material]
+        width, taught = dev[0].shape[1], [clip.label for clip in corpus.material]
         model = Listener.for_judging(taught, width, parts).to(self._device)
         remixer = Remixer(clips, rate_hz, model.word_numbers, rng)
 
@@ -98,7 +126,7 @@ class MemberTrainer:
             f"Filter's {name}",
             model,
             batch_loss,
-            lambda: dev_error(model, features, labels),
+            lambda: dev_error(model, dev, labels),
             steps_of(self._run, corpus),
             _LEARNING_RATE,
             rng=rng,
@@ -124,16 +152,25 @@ class MemberTrainer:
                 _degraded(samples_of(clip), effects, rng) if is_copy else samples_of(clip)
                 for clip, is_copy in shard
             ]
-            path = scratch / f"{first}.safetensors"
-            write_tensors(path, {str(at): frames for at, frames in enumerate(hear(samples))})
-            stored = read_tensors(path)
+            stored = _kept(scratch / f"{first}.safetensors", hear(samples))
             for at, (clip, _) in enumerate(shard):
                 pace = len(samples[at]) / audio.RATE_HZ / clip.seconds
                 spans = [
                     s._replace(start_s=s.start_s * pace, end_s=s.end_s * pace) for s in clip.spans
                 ]
-                heard.append(replace(clip, spans=spans, features=stored[str(at)]))
+                heard.append(replace(clip, spans=spans, features=stored[at]))
         return heard
+
+
+def _kept(path: Path, features: Sequence[Tensor]) -> list[Tensor]:
+    """The same features, mapped from a file."""
+    write_tensors(path, {str(at): frames for at, frames in enumerate(features)})
+    return _in_order(path)
+
+
+def _in_order(path: Path) -> list[Tensor]:
+    stored = read_tensors(path)
+    return [stored[str(at)] for at in range(len(stored))]
 
 
 def _degraded(samples: np.ndarray, effects: Effects, rng: np.random.Generator) -> np.ndarray:

@@ -16,9 +16,17 @@ from gmagen.models.listener import Listener
 from gmagen.quality.calibration import Forger, threshold_for
 from gmagen.quality.verdicts import Limits
 from gmagen.records import Label
-from gmagen.speech.effects import add_noise
-from gmagen.stages.corpus import Corpus, samples_of
-from gmagen.stages.members import MemberTrainer, dev_clips, member_folder, steps_of, training_record
+from gmagen.stages.corpus import Corpus
+from gmagen.stages.members import (
+    MemberTrainer,
+    dev_clips,
+    dev_features,
+    drop_dev_features,
+    is_ready,
+    member_folder,
+    steps_of,
+    training_record,
+)
 from gmagen.store import LISTENER, Run
 from gmagen.tokens.views import View, full_name, load_view
 from gmagen.workers import Job
@@ -26,7 +34,6 @@ from gmagen.workers import Job
 _CALIBRATION = "calibration.json"
 _ALTERED_PER_CLIP = 8
 _MOST_TRUE_REJECTED = 0.1
-_DEV_SNR_DB = 10.0
 _RUNAWAY_FACTOR = 1.5  # times the longest real clip
 _LEAST_TAKES_TO_JUDGE = 5  # of a word, before doubt about how it was said means anything
 _STEP_S = 0.03
@@ -69,22 +76,17 @@ def _train(run: Run, corpus: Corpus, device: torch.device) -> None:
     views = {name: view for name, view in views.items() if view.cost_ms <= room_ms}
     run.begin(LISTENER)
     folders = {name: member_folder(name) for name in views}
-    if todo := [(name,) for name in views if not training_record(folder / folders[name])]:
+    if todo := [(name,) for name in views if not is_ready(folder / folders[name])]:
         job = Job(run, MemberTrainer)
         job.start(len(todo), len(todo) * steps_of(run, corpus) * _STEP_S)
         with ui.progress("Training the filter's members", len(todo)) as advance:
             for _ in job.map(todo):
                 advance(1)
     members = {name: Listener.load(folder / folders[name]).to(device) for name in views}
-    dev = dev_clips(corpus)
-    labels = [clip.label for clip in dev]
-    # Good members hardly err on clean clips, so those alone say little about whom to trust.
-    rng = np.random.default_rng(derive_seed(run.settings.seed, "noisy dev"))
-    clips = [samples_of(clip) for clip in dev]
-    clips += [add_noise(samples, _DEV_SNR_DB, rng) for samples in clips]
-    both: Views = {name: [*map(view.of, clips)] for name, view in views.items()}
+    labels = [clip.label for clip in dev_clips(corpus)]
+    both: Views = {name: dev_features(folder / folders[name]) for name in views}
     ensemble = _fused(run, members, views, both, 2 * labels)
-    heard: Views = {name: features[: len(dev)] for name, features in both.items()}
+    heard: Views = {name: features[: len(labels)] for name, features in both.items()}
     ensemble.save(folder, folders)
     forger = Forger(
         [clip.label for clip in corpus.material],
@@ -92,6 +94,8 @@ def _train(run: Run, corpus: Corpus, device: torch.device) -> None:
     )
     write_json(folder / _CALIBRATION, _calibration(ensemble, heard, labels, forger))
     records = {name: training_record(folder / folders[name]) or {} for name in views}
+    for name in views:
+        drop_dev_features(folder / folders[name])
     run.finish(
         LISTENER,
         **records[next(iter(ensemble.members))],  # of the member that was chosen first
@@ -110,6 +114,7 @@ def _fused(
     heard: Views,
     labels: list[Label],
 ) -> Ensemble:
+    """`heard` and `labels` are of the dev clips, and then of the same in noise."""
     settings, names = run.settings.filter, list(members)
     scores, truth = Ensemble(members, torch.empty(0), 0).evidence(heard, labels)
     costs = [views[name].cost_ms for name in names]
@@ -124,9 +129,9 @@ def _fused(
 
     folder = run.path(LISTENER) / JOINT
     if not training_record(folder):
-        MemberTrainer(run).train(
-            JOINT, folder, hear, rate_hz, len(chosen) if fusion == "mid" else 1
-        )
+        clean = joint_input(fusion, members, {n: heard[n][: len(labels) // 2] for n in members})
+        parts = len(chosen) if fusion == "mid" else 1
+        MemberTrainer(run).train(JOINT, folder, hear, clean, rate_hz, parts)
     joint = Listener.load(folder).to(choose_device(run.settings.device))
     ensemble = Ensemble(members, torch.empty(0), rate_hz, fusion, joint)
     ensemble.weights = learn_weights(*ensemble.evidence(heard, labels))[0]
