@@ -51,7 +51,7 @@ def main() -> None:
     )
     results = describe_kept(corpus, run, args.n) | {
         "filtered": listen(args.judge, run / "filtered" / "manifest.jsonl"),
-        "unfiltered": listen(args.judge, run / "synthetic" / "manifest.jsonl"),
+        "rejected": listen(args.judge, run / "filtered" / "rejected.jsonl"),
     }
     for model in ("l2t", "t2a"):
         manifest = synthesize_untrained(run, model)
