@@ -8,7 +8,7 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
-from gmagen.models.labels import value_counts
+from gmagen.models.labels import ValuePools
 from gmagen.records import CARRIER, Clip, Label, Slot, Span
 from gmagen.tokens.streams import frames_between
 
@@ -49,9 +49,10 @@ class Remixer:
                 for span, run in zip(spans, take, strict=True):
                     self._takes[span.word].append([run])
             self._layouts.append((clip.label.intent, layout))
+        self._pools = ValuePools([clip.label for clip in clips])
         self._values = {
             key: (list(counts), list(itertools.accumulate(map(math.sqrt, counts.values()))))
-            for key, counts in value_counts([clip.label for clip in clips]).items()
+            for key, counts in self._pools.counts.items()
         }
 
     def draw(self) -> tuple[Tensor, Label, Tensor]:
@@ -71,7 +72,8 @@ class Remixer:
         return torch.cat([frames for frames, _ in runs]), label, words
 
     def _other_value(self, intent: str, kind: str) -> tuple[Slot, Take]:
-        rng, (values, weights) = self._rng, self._values[intent, kind]
+        rng = self._rng
+        values, weights = self._values[self._pools.choose(intent, kind, rng)]
         (slot,) = rng.choices(values, cum_weights=weights)
         if slot in self._takes and rng.random() > _WORD_BY_WORD_SHARE:
             return slot, rng.choice(self._takes[slot])

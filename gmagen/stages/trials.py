@@ -21,7 +21,7 @@ from gmagen.workers import Job
 
 FOLDER = "evaluation"
 _STEP_S = 0.02
-_TEACHING = 2  # Raise it when the same lessons would give another model.
+_TEACHING = 3  # Raise it when the same lessons would give another model.
 
 
 def results_path(run: Run, learner: str) -> Path:
