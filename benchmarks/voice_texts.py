@@ -11,6 +11,7 @@ import random
 import subprocess
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import soundfile
 import soxr
@@ -18,7 +19,7 @@ from common import write_manifest
 
 from gmagen import audio, ui
 from gmagen.corpora.readers import slurp
-from gmagen.files import read_jsonl, read_text
+from gmagen.files import read_jsonl, read_text, write_jsonl
 from gmagen.records import Label, Utterance
 
 VARIANTS = {
@@ -56,10 +57,17 @@ def minds14_texts(table: Path, language: str, rng: random.Random) -> Splits:
     return splits
 
 
-def speak(text: str, voice: str, path: Path, rate_hz: int, rng: random.Random) -> None:
-    manner = ["-s", str(rng.randint(150, 200)), "-p", str(rng.randint(35, 65))]
-    command = ["espeak-ng", "-v", voice, *manner, "--stdin", "--stdout"]
-    wav = subprocess.run(command, input=text.encode(), stdout=subprocess.PIPE, check=True).stdout
+class Speech(NamedTuple):
+    text: str
+    voice: str
+    speed: int
+    pitch: int
+
+
+def speak(speech: Speech, path: Path, rate_hz: int) -> None:
+    manner = ["-v", speech.voice, "-s", str(speech.speed), "-p", str(speech.pitch)]
+    command, text = ["espeak-ng", *manner, "--stdin", "--stdout"], speech.text.encode()
+    wav = subprocess.run(command, input=text, stdout=subprocess.PIPE, check=True).stdout
     samples, own_hz = soundfile.read(io.BytesIO(wav), dtype="float32")
     soundfile.write(path, 0.8 * soxr.resample(samples, own_hz, rate_hz), rate_hz)
 
@@ -79,13 +87,18 @@ def main() -> None:
     else:
         splits = minds14_texts(args.texts, args.language, rng)
     (args.out / "audio").mkdir(parents=True)
+    said = []
     for name, sentences in splits.items():
         clips = []
         for number, (text, label) in enumerate(ui.track(sentences, f"Voicing {name}")):
             variant, path = rng.choice(VARIANTS[name]), args.out / f"audio/{name}-{number:05d}.flac"
-            speak(text, f"{LANGUAGES[args.language]}+{variant}", path, args.rate, rng)
+            voice = f"{LANGUAGES[args.language]}+{variant}"
+            speech = Speech(text, voice, rng.randint(150, 200), rng.randint(35, 65))
+            speak(speech, path, args.rate)
+            said.append({"id": path.stem, **speech._asdict()})
             clips.append(Utterance(path.stem, path, label, variant))
         write_manifest(args.out / f"{name}.jsonl", clips)
+    write_jsonl(args.out / "said.jsonl", said)  # for span_accuracy.py
 
 
 if __name__ == "__main__":

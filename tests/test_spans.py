@@ -63,6 +63,27 @@ def test_words_are_found_from_unordered_labels_with_no_spelling():
     assert np.mean(np.array(found) == np.array(truths)) > 0.95
 
 
+def test_a_word_said_once_keeps_its_length_among_carriers_of_the_same_letters():
+    """Each letter has several sounds, which the carrier's mixture learns and one mean cannot."""
+    rng, alphabet = random.Random(0), "abcdefghijkl"
+    torch.manual_seed(0)
+    sounds = {letter: 1.5 * torch.randn(32) + 1.5 * torch.randn(4, 32) for letter in alphabet}
+    clips, truths = [], []
+    for _ in range(120):
+        before, word, after = ("".join(rng.sample(alphabet, 5)) for _ in range(3))
+        said = before + word + after
+        frames = torch.stack([rng.choice(sounds[c]) for c in said]).repeat_interleave(3, 0)
+        spikes = torch.zeros(len(frames), len(alphabet))
+        spikes[range(1, len(frames), 3), [alphabet.index(c) for c in said]] = 0.3
+        label = Label("x", (Slot("t", word),))
+        clips.append(Heard(label, frames + torch.randn_like(frames), spikes, True))
+        truths.append(torch.arange(len(frames)) // 15 == 1)
+    columns = {letter: at for at, letter in enumerate(alphabet)}
+    found = torch.stack([a.frame_words != CARRIER for a in align(clips, columns, lambda _: None)])
+    truth = torch.stack(truths)
+    assert (found & truth).sum() / (found | truth).sum() > 0.85
+
+
 def test_cuts_drop_slivers_and_pauses():
     frames = torch.tensor([0] * 20 + [CARRIER] * 2 + [1] * 20 + [CARRIER] * 20 + [2] * 20)
     levels_db = np.where((np.arange(82) > 39) & (np.arange(82) < 64), -80.0, -20.0)

@@ -15,6 +15,8 @@ ROUNDS = 8
 _CARRIER_SOUNDS = 64
 _CARRIER_SAMPLE_FRAMES = 50_000
 _LETTER_PRIOR_FRAMES = 3.0
+_TRUSTED_FRAMES = 10.0  # With this many, a state counts as much as its letter.
+_LETTER_WEIGHT, _LETTER_SHARPNESS = 2.0, 0.25  # A letter has many sounds, so its Gaussian is wide.
 _SPELLING_WEIGHT = 10.0
 
 
@@ -105,7 +107,9 @@ class _Acoustics:
         self._whiten = axes / variances.clamp(min=1e-4).sqrt()
         letter_sums = torch.zeros(states, width).index_add_(0, letter_of_state, self._sums)
         letter_counts = torch.zeros(states).index_add_(0, letter_of_state, self._counts)
-        self._letter_means = (letter_sums / letter_counts.clamp(min=1)[:, None])[letter_of_state]
+        letter_means = letter_sums / letter_counts.clamp(min=1)[:, None]
+        self._letter_means = letter_means[letter_of_state]
+        self._alphabet = letter_means[letter_counts > 0] @ self._whiten
         self._carrier = _centroids(torch.cat([*carrier, torch.zeros(1, width)]) @ self._whiten)
 
     def scores(self, transcript: _Transcript) -> Tensor:
@@ -116,13 +120,20 @@ class _Acoustics:
             own = (transcript.frame_ids() == ids[:, None]).float()
             sums, counts = sums - own @ frames, counts - own.sum(1)
         # A word said once or twice leans on how its letters sound in other words.
-        means = (sums + _LETTER_PRIOR_FRAMES * self._letter_means[ids]) / (
-            counts[:, None] + _LETTER_PRIOR_FRAMES
-        )
+        letters = self._letter_means[ids]
+        means = (sums + _LETTER_PRIOR_FRAMES * letters) / (counts[:, None] + _LETTER_PRIOR_FRAMES)
         frames = frames @ self._whiten
-        carrier = (-0.5 * torch.cdist(frames, self._carrier) ** 2).logsumexp(1, keepdim=True)
-        states = -0.5 * torch.cdist(frames, means @ self._whiten) ** 2
-        return states - carrier + math.log(len(self._carrier))
+        as_word = _log_odds(frames, means @ self._whiten, self._carrier)
+        # The carrier's mixture fits even such a word's own frames better, and would squeeze it to
+        # nothing. So its letters compete with the other letters instead.
+        as_letter = _log_odds(frames, letters @ self._whiten, self._alphabet, _LETTER_SHARPNESS)
+        return torch.lerp(_LETTER_WEIGHT * as_letter, as_word, counts / (counts + _TRUSTED_FRAMES))
+
+
+def _log_odds(frames: Tensor, means: Tensor, rivals: Tensor, sharpness: float = 1.0) -> Tensor:
+    """[frames, means]: of a Gaussian at each mean, against an even mixture of those at `rivals`."""
+    own, others = (-0.5 * sharpness * torch.cdist(frames, at) ** 2 for at in (means, rivals))
+    return own - others.logsumexp(1, keepdim=True) + math.log(len(rivals))
 
 
 def _centroids(points: Tensor) -> Tensor:
