@@ -32,6 +32,11 @@ def session_cache(tmp_path_factory):
 
 
 def say(words, rng):
+    return say_timed(words, rng)[0]
+
+
+def say_timed(words, rng):
+    """With the second at which each word starts, and the last one ends."""
     pieces = [np.zeros(3000)]
     for word in words:
         time = np.arange(int(RATE_HZ * rng.uniform(0.2, 0.35))) / RATE_HZ
@@ -41,11 +46,18 @@ def say(words, rng):
         )
         pieces.append(0.1 * chord * np.hanning(len(time)) ** 0.3)
     samples = np.concatenate([*pieces, np.zeros(3000)])
-    return samples + np.random.default_rng(rng.randrange(10**9)).normal(0, 1e-4, len(samples))
+    noise = np.random.default_rng(rng.randrange(10**9)).normal(0, 1e-4, len(samples))
+    return samples + noise, np.cumsum([len(piece) for piece in pieces]) / RATE_HZ
 
 
 @pytest.fixture(scope="session")
-def corpus(tmp_path_factory):
+def word_times():
+    """By clip id. `corpus` fills it."""
+    return {}
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory, word_times):
     folder, rng = tmp_path_factory.mktemp("corpus"), random.Random(0)
     for split, count in {"train": 30, "dev": 6, "test": 8, "extra": 4}.items():
         rows = []
@@ -55,7 +67,8 @@ def corpus(tmp_path_factory):
             intent = "paint" if slots else "stop"
             words = [intent, *(word for slot in slots for word in slot["value"].split())]
             name = f"{split}{number}"
-            soundfile.write(folder / f"{name}.flac", say(words, rng), RATE_HZ)
+            samples, word_times[name] = say_timed(words, rng)
+            soundfile.write(folder / f"{name}.flac", samples, RATE_HZ)
             row = {"id": name, "audio": f"{name}.flac", "intent": intent, "slots": slots}
             rows.append(json.dumps(row | {"speaker": f"s{number % 2}"}) + "\n")
         (folder / f"{split}.jsonl").write_text("".join(rows))

@@ -1,8 +1,10 @@
 """The filter's ensemble, its verdicts, and `filter --input`."""
 
+import itertools
 import json
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,12 +12,13 @@ import soundfile
 import torch
 import yaml
 
+from gmagen import audio
 from gmagen.files import read_json, read_jsonl, write_json, write_jsonl
 from gmagen.models.fusion import learn_weights, select_members
 from gmagen.opening import open_run
 from gmagen.quality.calibration import Forger, threshold_for
 from gmagen.quality.verdicts import Limits, verdict
-from gmagen.records import Label, Slot
+from gmagen.records import CARRIER, Label, Slot
 from gmagen.stages.corpus import load_corpus
 from gmagen.stages.train_listener import filter_limits
 
@@ -117,6 +120,20 @@ def rows_of(folder):
     return read_jsonl(folder / "manifest.jsonl"), read_jsonl(folder / "rejected.jsonl")
 
 
+@pytest.fixture
+def true_spans(run, word_times):
+    """The tiny run's encoder is random, so half of the spans that it found are wrong."""
+    rows = read_jsonl(run / "tokens/clips.jsonl")
+    for row in (row for row in rows if row["slots"]):
+        trimmed_s = audio.speech_span(audio.read(Path(row["audio"]))).start / audio.RATE_HZ
+        cuts = [0, *(word_times[row["id"]][1:] - trimmed_s), row["seconds"]]
+        words = [(at, w) for at, slot in enumerate(row["slots"]) for w in slot["value"].split()]
+        parts = zip([(CARRIER, ""), *words, (CARRIER, "")], itertools.pairwise(cuts), strict=True)
+        row["spans"] = [[*word, *times] for word, times in parts]
+    write_jsonl(run / "tokens/clips.jsonl", rows)
+
+
+@pytest.mark.usefixtures("true_spans")
 @pytest.mark.parametrize("fusion", ["late", "mid", "early"])
 def test_a_trained_filter_catches_changed_values_in_any_audio(run, gmagen, corpus, fusion):
     settings = {"steps": 160, "members": ["mel", "mfcc"], "fusion": fusion, "input_reject_share": 0}
