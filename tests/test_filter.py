@@ -194,10 +194,15 @@ def test_a_member_that_is_no_view_is_refused(run, gmagen, configure):
     assert "'plp' is neither MODEL@LAYER" in gmagen("filter")
 
 
-def test_a_weak_ensemble_spares_own_clips_but_keeps_its_precision_for_others(run):
-    scores = {"true": np.linspace(0, 1, 101).tolist(), "altered": [0.1, 0.6], "clarity": [0, 1]}
+@pytest.mark.parametrize(("fooled_at", "clarity"), [(0.3, 0.25), (0.6, 0)])
+def test_a_weak_ensemble_spares_own_clips_but_keeps_its_precision_for_others(
+    run, fooled_at, clarity
+):
+    true = np.linspace(0, 1, 101).tolist()
+    scores = {"true": true, "altered": [0.1, fooled_at], "clarity": [0, 1]}
     write_json(run / "listener/calibration.json", scores)
     with open_run(None, {}) as opened:
         own, others = (filter_limits(opened, load_corpus(opened), x) for x in (True, False))
-    assert (own.min_confidence, own.min_clarity) == pytest.approx((0.1, 0.25))
-    assert 0.6 < others.min_confidence < 0.61 and others.min_clarity == pytest.approx(0.03)
+    assert (own.min_confidence, own.min_clarity) == pytest.approx((0.1, clarity))
+    assert fooled_at < others.min_confidence < fooled_at + 0.01
+    assert others.min_clarity == pytest.approx(0.03)

@@ -33,7 +33,7 @@ from gmagen.workers import Job
 
 _CALIBRATION = "calibration.json"
 _ALTERED_PER_CLIP = 8
-_MOST_TRUE_REJECTED = 0.1
+_MOST_TRUE_REJECTED, _MOST_DOUBTED_FOR_CLARITY = 0.1, 0.5
 _RUNAWAY_FACTOR = 1.5  # times the longest real clip
 _LEAST_TAKES_TO_JUDGE = 5  # of a word, before doubt about how it was said means anything
 _STEP_S = 0.03
@@ -49,6 +49,8 @@ def filter_limits(run: Run, corpus: Corpus, is_own: bool) -> Limits:
         corpus.word_takes,
         threshold_for(settings.precision, dev["true"], dev["altered"]),
     )
+    reject_share = settings.dev_reject_share if is_own else settings.input_reject_share
+    min_clarity = float(np.quantile(dev["clarity"] or [0.0], reject_share))
     # Most of gmagen's clips are right, so a weak ensemble would do more harm than good.
     if is_own and (lenient := float(np.quantile(dev["true"], _MOST_TRUE_REJECTED))) < threshold:
         failing = np.mean(np.less(dev["true"], threshold))
@@ -57,10 +59,11 @@ def filter_limits(run: Run, corpus: Corpus, is_own: bool) -> Limits:
             "labels too, so only gross errors are rejected."
         )
         threshold = lenient
-    reject_share = settings.dev_reject_share if is_own else settings.input_reject_share
+        if failing > _MOST_DOUBTED_FOR_CLARITY:  # The bar would rest on a few easy dev clips.
+            min_clarity = 0.0
     return Limits(
         threshold,
-        float(np.quantile(dev["clarity"] or [0.0], reject_share)),
+        min_clarity,
         settings.max_copy_similarity,
         _RUNAWAY_FACTOR * max(clip.seconds for clip in corpus.material),
         frozenset(takes),
