@@ -19,7 +19,7 @@ from gmagen.records import Label, Span
 # From espeak-ng's speak_lib.h.
 WORD_EVENT, SYNCHRONOUS, BY_CHARACTER, UTF8, SPEED, PITCH = 1, 2, 1, 1, 1, 3
 MISSED_BELOW = 0.3
-MARGIN_S = 0.12  # what trimming leaves after the speech
+LEAST_TAKES = (1, 2, 5)  # of a value, in each row of the results
 
 
 class Event(ctypes.Structure):
@@ -69,15 +69,15 @@ def main() -> None:
     for row in (row for row in rows if row["slots"] and row["spans"]):
         text, starts = said[row["id"]].text.lower(), word_starts(espeak, said[row["id"]])
         trimmed_s = audio.speech_span(audio.read(Path(row["audio"]))).start / audio.RATE_HZ
-        places = [*starts, len(text) + 1]
-        times_s = [*(start_s - trimmed_s for start_s in starts.values()), row["seconds"] - MARGIN_S]
+        places, end_s = [*starts, len(text) + 1], row["seconds"] - audio.TRIM_MARGIN_S
+        times_s = [*(start_s - trimmed_s for start_s in starts.values()), end_s]
         for number, slot in enumerate(Label.from_json(row).slots):
             spans = [span for span in (Span(*span) for span in row["spans"]) if span.slot == number]
             found = np.array([spans[0].start_s, spans[-1].end_s])
             # SLURP's values have a space before "'s", which its sentences lack.
             mentions = re.finditer(rf"\b{' ?'.join(map(re.escape, slot.words))}\b", text)
             if truths := [np.interp([m.start(), m.end() + 1], places, times_s) for m in mentions]:
-                group = min(takes[slot.value], 2 if takes[slot.value] < 5 else 5)
+                group = max(least for least in LEAST_TAKES if least <= takes[slot.value])
                 overlaps[group].append(max(overlap(found, truth) for truth in truths))
     for group, values in sorted(overlaps.items()):
         missed = np.mean(np.less(values, MISSED_BELOW))

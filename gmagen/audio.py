@@ -29,7 +29,7 @@ _WINDOW = int(WINDOW_S * RATE_HZ)
 _CLEARLY_SOUND = 10 ** (SILENCE_DBFS / 10 + 1)  # variance
 _SPEECH_RANGE_DB = 35.0
 _NOISE_MARGIN_DB = 6.0
-_TRIM_MARGIN_S = 0.12
+TRIM_MARGIN_S = 0.12
 # libsndfile reads most truncated files as far as they go, and only says so in its log.
 _SHORT_CHUNK = re.compile(
     r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be", re.MULTILINE
@@ -195,7 +195,7 @@ def speech_span(samples: np.ndarray) -> slice:
     # The cap protects clips with no silence at all, whose "floor" is quiet speech.
     threshold = min(max(peak - _SPEECH_RANGE_DB, floor + _NOISE_MARGIN_DB), peak - 20)
     loud = np.flatnonzero(levels > threshold)
-    margin = int(_TRIM_MARGIN_S * RATE_HZ)
+    margin = int(TRIM_MARGIN_S * RATE_HZ)
     return slice(max(int(loud[0]) * _WINDOW - margin, 0), (int(loud[-1]) + 1) * _WINDOW + margin)
 
 
