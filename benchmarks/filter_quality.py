@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 from common import gmagen, write_corpus, write_manifest
+from scipy import signal
 
 from gmagen import audio
 from gmagen.corpora.manifest import read_manifest
 from gmagen.files import read_jsonl
 from gmagen.quality.calibration import Forger
 from gmagen.records import Label, Utterance
-from gmagen.speech.effects import add_noise
+from gmagen.speech.effects import add_babble, add_noise
 
 SNR_DB = 10
 BABBLERS = 4
+ECHO_S = 0.6  # until it has fallen by 60 dB
 
 
 def with_altered(clips: list[Utterance], forger: Forger) -> list[Utterance]:
@@ -25,18 +27,26 @@ def with_altered(clips: list[Utterance], forger: Forger) -> list[Utterance]:
     return clips + [Utterance(f"altered-{c.id}", c.audio, label) for c, label in altered if label]
 
 
-def in_noise(clips: list[Utterance], babble: list[Utterance]) -> dict[str, list[np.ndarray]]:
-    """Members train with steady noise like the first. They never hear the second."""
+def in_noise(clips: list[Utterance]) -> dict[str, list[np.ndarray]]:
+    """Members train with noise of the first two kinds. They never hear an echo."""
     rng, speech = np.random.default_rng(0), [audio.read_speech(clip.audio) for clip in clips]
 
     def babbled(samples: np.ndarray) -> np.ndarray:
-        others = (audio.read_speech(babble[at].audio) for at in rng.choice(len(babble), BABBLERS))
-        noise = sum(np.resize(other[::-1], len(samples)) for other in others)  # reversed: no words
-        return samples + noise * audio.SPEECH_LEVEL * 10 ** (-SNR_DB / 20) / np.std(noise)
+        talkers = [speech[at] for at in rng.choice(len(speech), BABBLERS)]
+        return add_babble(samples, talkers, SNR_DB, rng)
+
+    def echoed(samples: np.ndarray) -> np.ndarray:
+        """As much of the sound is reflected as comes directly."""
+        decay = np.logspace(0, -3, round(ECHO_S * audio.RATE_HZ))
+        response = rng.standard_normal(len(decay)) * decay
+        response /= np.linalg.norm(response)
+        response[0] = 1
+        return signal.fftconvolve(samples, response / 2**0.5).astype(np.float32)
 
     return {
         "steady": [add_noise(x, SNR_DB, rng) for x in speech],
         "babble": [*map(babbled, speech)],
+        "echo": [*map(echoed, speech)],
     }
 
 
@@ -71,7 +81,7 @@ def main() -> None:
         "recall": round(sum(passed) / len(test), 3),
         "clean": errors([row for row in rows if not row["id"].startswith("altered-")]),
     }
-    for name, clips in in_noise(test, train).items():
+    for name, clips in in_noise(test).items():
         write_corpus(args.out / name, [(c.label, x) for c, x in zip(test, clips, strict=True)])
         results[name] = errors(
             judge(args.out / name / "manifest.jsonl", args.out / name / "out", flags)

@@ -81,3 +81,11 @@ def test_the_classical_baseline_varies_pitch_as_widely_as_synthesis(new_voices):
     )
     assert baseline == pytest.approx(ours, rel=0.25)
     assert (ours > 0.12) == new_voices
+
+
+def test_babble_is_at_the_asked_level_and_backwards():
+    rng, rising = np.random.default_rng(0), np.linspace(-1, 1, 4000, dtype="f")
+    added = effects.add_babble(buzz(150), [rising], 10, rng) - buzz(150)
+    assert 20 * np.log10(audio.speech_level(buzz(150)) / added.std()) == pytest.approx(10, abs=0.1)
+    assert np.mean(np.diff(added) < 0) > 0.99
+    assert np.array_equal(effects.add_babble(buzz(150), [0 * rising], 10, rng), buzz(150))

@@ -1,5 +1,6 @@
 """Signal effects. Synthesis and the classical baseline share them, so that neither has an edge."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,5 +70,17 @@ def add_noise(samples: np.ndarray, snr_db: float, rng: np.random.Generator) -> n
     """Steady noise of a random colour, between white and pink."""
     colour_db = _smooth_gains_db(rng, _CHANNEL_DB) - np.linspace(0, rng.uniform(0, 25), BANDS)
     noise = equalise(rng.standard_normal(len(samples), np.float32), colour_db)
+    return _mixed(samples, noise, snr_db)
+
+
+def add_babble(
+    samples: np.ndarray, talkers: Iterable[np.ndarray], snr_db: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Other clips at once, each played backwards so that it adds no word to the label."""
+    voices = [np.resize(np.roll(x[::-1], rng.integers(len(x))), len(samples)) for x in talkers]
+    return _mixed(samples, np.sum(voices, 0), snr_db)
+
+
+def _mixed(samples: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
     level = audio.speech_level(samples) * 10 ** (-snr_db / 20)
-    return samples + noise * np.float32(level / noise.std())
+    return samples + noise * np.float32(level / noise.std()) if noise.std() else samples

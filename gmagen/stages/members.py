@@ -19,7 +19,7 @@ from gmagen.models.remix import Remixer
 from gmagen.models.training import fit, steps_for
 from gmagen.records import Clip
 from gmagen.shards import SHARD_CLIPS
-from gmagen.speech.effects import Effects, add_noise
+from gmagen.speech.effects import Effects, add_babble, add_noise
 from gmagen.stages.corpus import Corpus, at_most, read_corpus, samples_of
 from gmagen.store import CHECKPOINT, LISTENER, Run
 from gmagen.tensors import read_tensors, write_tensors
@@ -28,7 +28,8 @@ from gmagen.tokens.views import full_name, load_view
 _BATCH = 16
 _LEARNING_RATE = 3e-3
 _COPIED_S, _MOST_COPIES = 900, 3
-_NOISY_SHARE, _SNR_RANGE_DB = 0.5, (8.0, 30.0)
+_STEADY_SHARE, _BABBLE_SHARE, _SNR_RANGE_DB = 0.4, 0.4, (5.0, 25.0)
+_TALKERS_RANGE = (2, 7)
 _DEV_CLIPS, _DEV_SNR_DB = 256, 10.0
 _RECORD, _DEV_FEATURES = "training.json", "dev/features.safetensors"
 
@@ -149,7 +150,7 @@ class MemberTrainer:
         for first in ui.track(range(0, len(work), SHARD_CLIPS), "Listening to the training clips"):
             shard = work[first : first + SHARD_CLIPS]
             samples = [
-                _degraded(samples_of(clip), effects, rng) if is_copy else samples_of(clip)
+                _degraded(clip, clips, effects, rng) if is_copy else samples_of(clip)
                 for clip, is_copy in shard
             ]
             stored = _kept(scratch / f"{first}.safetensors", hear(samples))
@@ -173,8 +174,15 @@ def _in_order(path: Path) -> list[Tensor]:
     return [stored[str(at)] for at in range(len(stored))]
 
 
-def _degraded(samples: np.ndarray, effects: Effects, rng: np.random.Generator) -> np.ndarray:
-    samples = effects.apply(samples, rng)
-    if rng.random() < _NOISY_SHARE:
-        samples = add_noise(samples, rng.uniform(*_SNR_RANGE_DB), rng)
+def _degraded(
+    clip: Clip, others: list[Clip], effects: Effects, rng: np.random.Generator
+) -> np.ndarray:
+    """Members that know only quiet clips are sure of their mistakes in noise, and fuse badly."""
+    samples = effects.apply(samples_of(clip), rng)
+    luck, snr_db = rng.random(), rng.uniform(*_SNR_RANGE_DB)
+    if luck < _STEADY_SHARE:
+        samples = add_noise(samples, snr_db, rng)
+    elif luck < _STEADY_SHARE + _BABBLE_SHARE:
+        talkers = rng.choice(len(others), rng.integers(*_TALKERS_RANGE))
+        samples = add_babble(samples, (samples_of(others[at]) for at in talkers), snr_db, rng)
     return samples * (audio.SPEECH_LEVEL / audio.speech_level(samples))
