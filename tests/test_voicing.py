@@ -9,6 +9,7 @@ import torch
 from gmagen.files import read_jsonl, write_jsonl
 from gmagen.models.relay import Relay
 from gmagen.models.remix import Remixer
+from gmagen.models.t2a import voice_distances
 from gmagen.models.vocabulary import Vocabulary
 from gmagen.records import CARRIER, Label, Slot, Span
 
@@ -124,3 +125,17 @@ def test_polish_and_korean_labels_come_out_as_they_went_in(gmagen, corpus, confi
     vocabulary = Vocabulary.of([Label("x", (slot,)) for slot in taught if isinstance(slot, Slot)])
     label = Label("x", (Slot("pokój", "창고 2층"), Slot("색상", "짙은 Błękitny")))
     assert vocabulary.decode(vocabulary.encode(label)) == label
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [(0, 2), (1, torch.arange(3)), (torch.arange(3)[:, None], torch.arange(2))]
+)
+def test_voice_distances_broadcast_as_torch_does(first, second):
+    memory, _ = memory_of([(0, [(0, 1)])] * 3)
+    timbre, voice = (table[first] - table[second] for table in (memory.timbre, memory.voice))
+    expected = [
+        timbre.square().mean(-1).sqrt(),
+        voice[..., :-1].square().mean(-1).sqrt() / 6,
+        voice[..., -1].abs() / 0.3,
+    ]
+    torch.testing.assert_close(voice_distances(memory, first, second), expected)

@@ -7,6 +7,8 @@ said, and then which remembered take comes next, given the source clip and the t
 
 from pathlib import Path
 
+import numba
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -22,15 +24,32 @@ _CONTEXT_LAYERS = 2
 _VOICE_FEATURES, _FIT_FEATURES, _JOIN_FEATURES = 3, 8, 4
 
 
+@numba.guvectorize(
+    "(float32[::1], float32[::1], float32[:])", "(n),(n)->()", cache=True, fastmath=True
+)
+def _pair_rms(first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
+    total = np.float32(0)
+    for at in range(len(first)):
+        gap = first[at] - second[at]
+        total += gap * gap
+    out[0] = np.sqrt(total / len(first))
+
+
 def _rms(first: Tensor, second: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(first - second, dim=-1) / first.shape[-1] ** 0.5
+    """Along the last axis, which must be contiguous. No tensor of all the differences is made."""
+    return torch.as_tensor(_pair_rms(first.numpy(), second.numpy()))
+
+
+def _rows(table: Tensor, numbers: Tensor | int) -> Tensor:
+    """`table[numbers]`, copied a row at a time where torch would go number by number."""
+    return torch.from_numpy(table.numpy().take(np.asarray(numbers), 0))
 
 
 def voice_distances(memory: Memory, first: Tensor | int, second: Tensor | int) -> list[Tensor]:
     """Between two clips, each scaled to about 1 for different speakers."""
-    one, other = memory.voice[first], memory.voice[second]
+    one, other = _rows(memory.voice, first), _rows(memory.voice, second)
     return [
-        _rms(memory.timbre[first], memory.timbre[second]),
+        _rms(_rows(memory.timbre, first), _rows(memory.timbre, second)),
         _rms(one[..., :-1], other[..., :-1]) / 6,
         (one[..., -1] - other[..., -1]).abs() / 0.3,
     ]
@@ -95,19 +114,21 @@ class TokenToAudio(nn.Module):
             (memory.log_pitch[takes] - memory.voice[source, -1]).abs() / 0.3,
             memory.clarity[takes],
             (log_seconds - log_seconds.median(-1, keepdim=True).values).abs() * 2,
-            *(memory.edge_bands[takes].amax(-1) / 20).unbind(-1),
+            *(_rows(memory.edge_bands, takes).amax(-1) / 20).unbind(-1),
         ]
-        content = (self.key(memory.sketch[takes]) * queries[:, None]).sum(-1) / _KEY_WIDTH**0.5
+        keys = self.key(_rows(memory.sketch, takes))
+        content = (keys * queries[:, None]).sum(-1) / _KEY_WIDTH**0.5
         return content + self._weigh(self.fit_weights, features)
 
     def join_scores(self, memory: Memory, before: Tensor, after: Tensor) -> Tensor:
         """How well `after` follows `before`. Frames that really followed each other differ by 0."""
-        left, right = memory.edge_phones[before], memory.edge_phones[after]
+        left, right = _rows(memory.edge_phones, before), _rows(memory.edge_phones, after)
+        ending, starting = _rows(memory.edge_bands, before), _rows(memory.edge_bands, after)
         features = [
             *voice_distances(memory, memory.clip[before], memory.clip[after]),
             _rms(left[..., 3, :], right[..., 1, :]),
             _rms(left[..., 2, :], right[..., 0, :]),
-            _rms(memory.edge_bands[before, 1], memory.edge_bands[after, 0]) / 10,
+            _rms(ending[..., 1, :], starting[..., 0, :]) / 10,
             (memory.log_pitch[before] - memory.log_pitch[after]).abs() / 0.3,
         ]
         return self._weigh(self.join_weights, features)
@@ -115,7 +136,9 @@ class TokenToAudio(nn.Module):
     @staticmethod
     def _weigh(weights: nn.Linear, features: list[Tensor]) -> Tensor:
         # Scaled up so that these few weights learn as fast as the network's many.
-        return 8 * weights(torch.stack(torch.broadcast_tensors(*features), -1))[..., 0]
+        return 8 * torch.tensordot(
+            weights.weight[0], torch.stack(torch.broadcast_tensors(*features)), 1
+        )
 
     def save(self, folder: Path) -> None:
         write_tensors(folder / "model.safetensors", self.state_dict())
