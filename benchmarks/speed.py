@@ -63,6 +63,7 @@ def main() -> None:
     }
     if args.piper_clips:
         script, piper = Path(__file__).with_name("piper_baseline.py"), args.out / "piper"
+        timed(script, args.corpus / "train.jsonl", args.out / "voices", "--n", 1)  # downloads them
         cost = timed(script, args.corpus / "train.jsonl", piper, "--n", args.piper_clips)
         results["piper_s_per_s"] = round(audio_seconds(piper / "manifest.jsonl") / cost.seconds, 1)
     if not args.large_only:
