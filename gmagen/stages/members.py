@@ -62,7 +62,7 @@ def drop_dev_features(folder: Path) -> None:
 def steps_of(run: Run, corpus: Corpus) -> int:
     steps = run.settings.filter.steps
     if steps is None:
-        return steps_for(len(corpus.material), _BATCH, epochs=30, least=800, most=40_000)
+        return steps_for(len(corpus.material), _BATCH, epochs=30, least=600, most=40_000)
     return steps
 
 
