@@ -8,8 +8,10 @@ from torch import nn
 
 from gmagen import audio
 from gmagen.layers import FloatProduct, Int8Product, has_fast_layers, speed_up
+from gmagen.models.listener import STRIDE
 from gmagen.tokens.codec import load_tokenizer
 from gmagen.tokens.encoder import SpeechEncoder
+from gmagen.tokens.views import load_view
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.skipif(not has_fast_layers(CPU), reason="needs an x86 CPU")
@@ -106,3 +108,10 @@ def test_whispers_encoder_matches_stock_on_a_full_window_and_takes_any_length(tm
     stock.encoder(torch.tensor(np.array(mel.input_features)))
     assert snr_db(outputs[0][0, :80], encoder.features(samples)) > 25
     assert [len(encoder.features(np.resize(speech, n))) for n in (1600, 80_000)] == [5, 250]
+    assert encoder.body.inputs(samples).numpy() == pytest.approx(
+        np.array(mel.input_features), abs=1e-4
+    )
+    # Two windows, and an odd number of frames.
+    view, long = load_view(f"{tmp_path}@2", CPU), np.resize(speech, 40_000)
+    whole, skimmed = view.of(long), view.skim(long)
+    assert whole.shape == skimmed.shape and snr_db(whole[::STRIDE], skimmed[::STRIDE]) > 40

@@ -97,7 +97,7 @@ class MemberTrainer:
         rng = np.random.default_rng(derive_seed(self._run.settings.seed, "noisy dev"))
         clean = [*map(samples_of, dev_clips(self._corpus))]
         noisy = [add_noise(samples, _DEV_SNR_DB, rng) for samples in clean]
-        dev = _kept(folder / _DEV_FEATURES, [*map(view.of, clean + noisy)])[: len(clean)]
+        dev = _kept(folder / _DEV_FEATURES, [*map(view.skim, clean + noisy)])[: len(clean)]
         if not training_record(folder):
             self.train(name, folder, lambda clips: [*map(view.of, clips)], dev, view.rate_hz)
 

@@ -71,7 +71,7 @@ class Scorer:
                 scores[index] |= self._likeness(speech[index][0])
         # Clips of like length share a batch.
         order = sorted(speech, key=lambda index: len(speech[index][0]))
-        views = {n: [view.of(speech[i][0]) for i in order] for n, view in self._views.items()}
+        views = {n: [view.skim(speech[i][0]) for i in order] for n, view in self._views.items()}
         judgements = self._ensemble.judge(dict(views), [clips[index].label for index in order])
         for index, judgement in zip(order, judgements, strict=True):
             scores[index] |= _scores_of(judgement, speech[index][1])

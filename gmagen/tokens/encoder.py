@@ -127,11 +127,15 @@ class SpeechEncoder(nn.Module):
     def _tap(self, _layer: nn.Module, _inputs: object, output: Tensor | tuple[Tensor]) -> None:
         self._tapped.append(output[0] if isinstance(output, tuple) else output)
 
-    def forward(self, samples: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Features [frames, width] and letter probabilities [frames, letters or 0]."""
+    def forward(self, samples: np.ndarray, stride: int = 1) -> tuple[Tensor, Tensor]:
+        """Features [frames, width] and letter probabilities [frames, letters or 0].
+
+        Only each `stride`th frame is sure to be right.
+        """
         inputs = self._inputs(samples)
+        options = {"stride": stride} if isinstance(self.body, WhisperBody) else {}
         with nullcontext() if self._is_rounded else autocast(self._device):
-            last = self.body(inputs)[0][0]
+            last = self.body(inputs, **options)[0][0]
             letters = self.head(last).float().softmax(-1) if self.head else last[:, :0]
         return self._tapped.pop()[0] if self._tapped else last, letters
 
@@ -144,5 +148,5 @@ class SpeechEncoder(nn.Module):
         wave = torch.from_numpy(samples).to(self._device)
         return functional.layer_norm(wave, wave.shape, eps=1e-12)[None]
 
-    def features(self, samples: np.ndarray) -> Tensor:
-        return self(samples)[0].half().cpu()
+    def features(self, samples: np.ndarray, stride: int = 1) -> Tensor:
+        return self(samples, stride)[0].half().cpu()

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from gmagen.audio import RATE_HZ
 from gmagen.config import Mask
-from gmagen.tokens.whisper import SILENCE, WhisperBody
+from gmagen.tokens.whisper import RANGE, WhisperBody
 
-_RANGE, _USUAL_PEAK, _MOST_GAIN = 8.0, 1.0, 2.0  # log10 of power
+_USUAL_PEAK, _MOST_GAIN = 1.0, 2.0  # log10 of power
 
 
 class StreamingWhisper(WhisperBody):
@@ -24,22 +24,13 @@ class StreamingWhisper(WhisperBody):
 
     def inputs(self, samples: np.ndarray) -> Tensor:
         """Levels follow the loudest sound so far, where Whisper's follow the whole clip's."""
-        size, wave = self._mel.n_fft, torch.from_numpy(np.pad(samples, (0, SILENCE))).float()
-        spectrum = torch.stft(
-            wave,
-            size,
-            self._mel.hop_length,
-            window=torch.hann_window(size),
-            pad_mode="constant",
-            return_complex=True,
-        )
-        filters = torch.from_numpy(self._mel.mel_filters).float()
-        levels = (filters.T @ spectrum[:, :-1].abs().square()).clamp(min=1e-10).log10()
+        levels = self._levels(samples, "constant")
         peak = levels.amax(0).cummax(0).values
-        levels = levels.maximum(peak - _RANGE) + (_USUAL_PEAK - peak).clamp(max=_MOST_GAIN)
+        levels = levels.maximum(peak - RANGE) + (_USUAL_PEAK - peak).clamp(max=_MOST_GAIN)
         return ((levels + 4) / 4)[None]
 
-    def attend(self, frames: Tensor) -> Tensor:
+    def attend(self, frames: Tensor, stride: int) -> Tensor:
+        """Every frame is worked out, whatever the `stride`."""
         count = frames.shape[1]
         places, sees = self._reach(count)
         blocked = frames.new_zeros(sees.shape).masked_fill(~sees.to(frames.device), -torch.inf)

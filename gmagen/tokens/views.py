@@ -1,6 +1,7 @@
 """The views of a clip that the filter's members and the learners listen to, by name."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn import functional
 
 from gmagen.audio import RATE_HZ
 from gmagen.config import OWN_ENCODER, Settings
+from gmagen.models.listener import STRIDE
 from gmagen.speech import spectra
 from gmagen.tokens.encoder import SpeechEncoder, encoder_config
 
@@ -30,6 +32,7 @@ _STACKED = 4  # A listener reads every other frame, so each must span both.
 
 class View(NamedTuple):
     of: Callable[[np.ndarray], Tensor]  # samples to [frames, width]
+    skim: Callable[[np.ndarray], Tensor]  # the same in the frames that a trained listener reads
     rate_hz: float
     cost_ms: float
 
@@ -48,9 +51,11 @@ def load_view(name: str, device: torch.device) -> View:
     """By its full name."""
     if name in _SPECTRA:
         transform, cost_ms = _SPECTRA[name]
-        return View(lambda samples: _stacked(transform(samples)), VIEW_RATE_HZ, cost_ms)
+        bands = partial(_stacked, transform)
+        return View(bands, bands, VIEW_RATE_HZ, cost_ms)
     encoder = SpeechEncoder(*model_and_layer(name), device)
-    return View(encoder.features, encoder.rate_hz, _MS_PER_GFLOP * encoder.gflop_per_second)
+    skim = partial(encoder.features, stride=STRIDE)
+    return View(encoder.features, skim, encoder.rate_hz, _MS_PER_GFLOP * encoder.gflop_per_second)
 
 
 def require_views(names: list[str]) -> None:
@@ -60,8 +65,9 @@ def require_views(names: list[str]) -> None:
             encoder_config(*model_and_layer(name))
 
 
-def _stacked(bands: np.ndarray) -> Tensor:
+def _stacked(transform: Callable[[np.ndarray], np.ndarray], samples: np.ndarray) -> Tensor:
     """Without the channel's constant colour, and at the rate of the encoders."""
+    bands = transform(samples)
     frames = torch.from_numpy((bands - bands.mean(0)) / (bands.std(0) + 1e-3)).float()
     step = round(RATE_HZ / spectra.HOP / VIEW_RATE_HZ)
     return functional.pad(frames, (0, 0, 1, 2)).unfold(0, _STACKED, step).flatten(1).half()

@@ -11,6 +11,7 @@ from transformers import WhisperFeatureExtractor
 from gmagen.audio import RATE_HZ
 
 SILENCE = int(0.4 * RATE_HZ)  # It has never heard speech that was not followed by some.
+RANGE = 8.0  # of the levels that it is given, in log10 of power
 
 
 class WhisperBody(nn.Module):
@@ -18,28 +19,46 @@ class WhisperBody(nn.Module):
         super().__init__()
         self.encoder = whisper.encoder
         self._mel = WhisperFeatureExtractor(self.encoder.num_mel_bins)
+        self._filters = torch.from_numpy(self._mel.mel_filters.T).float()
         self.hop: int = 2 * self._mel.hop_length
 
     def inputs(self, samples: np.ndarray) -> Tensor:
-        mel = self._mel(
-            np.pad(samples, (0, SILENCE)), sampling_rate=RATE_HZ, padding=False, truncation=False
-        )
-        return torch.from_numpy(np.asarray(mel.input_features))
+        levels = self._levels(samples, "reflect")
+        return ((levels.maximum(levels.max() - RANGE) + 4) / 4)[None]
 
-    def forward(self, mel: Tensor) -> tuple[Tensor]:
+    def _levels(self, samples: np.ndarray, pad_mode: str) -> Tensor:
+        """[bands, time], in log10 of power."""
+        size, wave = self._mel.n_fft, torch.from_numpy(np.pad(samples, (0, SILENCE))).float()
+        spectrum = torch.stft(
+            wave,
+            size,
+            self._mel.hop_length,
+            window=torch.hann_window(size),
+            pad_mode=pad_mode,
+            return_complex=True,
+        )[:, :-1]
+        power = spectrum.real.square() + spectrum.imag.square()
+        return (self._filters @ power).clamp(min=1e-10).log10()
+
+    def forward(self, mel: Tensor, stride: int = 1) -> tuple[Tensor]:
         """[1, bands, time] to [1, frames, width], without the silence that `inputs` added."""
-        return (self.encode(mel)[:, : -(SILENCE // self.hop)],)
+        return (self.encode(mel, stride)[:, : -(SILENCE // self.hop)],)
 
-    def encode(self, mel: Tensor) -> Tensor:
+    def encode(self, mel: Tensor, stride: int = 1) -> Tensor:
         encoder, positions = self.encoder, self.encoder.embed_positions.weight
         frames = functional.gelu(encoder.conv2(functional.gelu(encoder.conv1(mel)))).mT
         windows = [
-            self.attend(window + positions[: window.shape[1]])
+            self.attend(window + positions[: window.shape[1]], stride)
             for window in frames.split(len(positions), 1)
         ]
         return torch.cat(windows, 1)
 
-    def attend(self, frames: Tensor) -> Tensor:
-        for layer in self.encoder.layers:
+    def attend(self, frames: Tensor, stride: int) -> Tensor:
+        """The last layer works out only each `stride`th frame, which stands in for those after."""
+        *earlier, last = self.encoder.layers
+        for layer in earlier:
             frames = layer(frames, None)
-        return frames
+        normed = last.self_attn_layer_norm(frames)
+        kept = frames[:, ::stride] + last.self_attn(normed[:, ::stride], key_value_states=normed)[0]
+        kept = kept + last.fc2(last.activation_fn(last.fc1(last.final_layer_norm(kept))))
+        return kept.repeat_interleave(stride, 1)[:, : frames.shape[1]]
