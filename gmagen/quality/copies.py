@@ -1,6 +1,7 @@
 """Notice a clip that is one real recording over again."""
 
 import numpy as np
+from scipy import fft
 
 from gmagen import audio
 from gmagen.speech.voice import spectrogram_db
@@ -25,6 +26,6 @@ def fingerprint(samples: np.ndarray) -> np.ndarray:
 def is_same_recording(first: np.ndarray, second: np.ndarray) -> bool:
     """Waveforms line up after re-encoding or a change of level, but not between two takes."""
     size = len(first) + len(second)
-    correlation = np.fft.irfft(np.fft.rfft(first, size) * np.fft.rfft(second, size).conj())
+    correlation = fft.irfft(fft.rfft(first, size) * fft.rfft(second, size).conj())
     scale = np.linalg.norm(first) * np.linalg.norm(second)
     return bool(abs(correlation).max() > _SAME_WAVEFORM * scale)

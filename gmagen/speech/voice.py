@@ -29,7 +29,7 @@ def _band_positions(bins: int) -> np.ndarray:
 def _power(samples: np.ndarray) -> np.ndarray:
     """[frames, bins]. Zero-padded to twice the window, so that it also gives autocorrelations."""
     windows = sliding_window_view(np.pad(samples, _WINDOW // 2), _WINDOW)[::_HOP]
-    return np.abs(np.fft.rfft(windows * np.hanning(_WINDOW).astype(np.float32), 2 * _WINDOW)) ** 2
+    return np.abs(fft.rfft(windows * np.hanning(_WINDOW).astype(np.float32), 2 * _WINDOW)) ** 2
 
 
 def _bands_db(power: np.ndarray) -> np.ndarray:
@@ -60,7 +60,7 @@ def log_pitch(samples: np.ndarray, otherwise: float) -> float:
     power = _loud_frames(samples)
     shortest, longest = RATE_HZ // _PITCH_RANGE_HZ[1], RATE_HZ // _PITCH_RANGE_HZ[0]
     # The square root flattens formants, which would otherwise pass for the pitch.
-    correlation = np.fft.irfft(np.sqrt(power))
+    correlation = fft.irfft(np.sqrt(power))
     strength = correlation[:, shortest:longest] / (correlation[:, :1] + 1e-12)
     lags = shortest + strength.argmax(axis=1)[strength.max(axis=1) > 0.25]
     return float(np.log(RATE_HZ / np.median(lags))) if len(lags) else otherwise
