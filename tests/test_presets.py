@@ -156,6 +156,7 @@ def test_another_run_can_use_the_models(run, gmagen, configure):
 
 @pytest.mark.parametrize("stage", ["l2t", "t2a", "plain"])
 def test_training_continues_from_a_saved_model(run, gmagen, configure, stage):
+    is_copier = stage == "t2a"
     if stage == "plain":
         configure(t2a=SMALL_PLAIN | {"kind": "plain"})
         assert "set t2a.kind: copy" in gmagen("train-t2a", "--from", run)
@@ -165,8 +166,11 @@ def test_training_continues_from_a_saved_model(run, gmagen, configure, stage):
     assert gmagen(f"train-{stage}", "--from", run) is None
     after = summary(run / stage)
     assert after["curve"][0]["dev_error"] == pytest.approx(before["dev_error"], rel=1e-3)
-    # Whether a few more steps also help on six dev clips differs from CPU to CPU.
-    assert after["curve"][-1]["train_loss"] < before["curve"][-1]["train_loss"]
+    if is_copier:  # Whether more steps help it on six dev clips differs from CPU to CPU.
+        assert after["curve"][-1]["dev_error"] != after["curve"][0]["dev_error"]
+        assert after["curve"][-1]["train_loss"] < before["curve"][-1]["train_loss"]
+    else:
+        assert after["dev_error"] < before["dev_error"]
 
 
 def test_a_model_that_does_not_suit_the_run_is_refused(run, gmagen, configure, tiny_models, corpus):
